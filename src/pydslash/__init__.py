@@ -1,0 +1,69 @@
+"""Lattice QCD quark propagators on CPUs and GPUs, in pure Python.
+
+    gauge = pydslash.load_gauge("cfg.ildg")
+    dirac = pydslash.Wilson(gauge, kappa=0.155)
+    pion = pydslash.meson(pydslash.propagator(dirac))
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from pydslash.errors import (
+    ConvergenceError,
+    DeviceError,
+    DslashError,
+    FileError,
+    InputError,
+    LaunchError,
+    MemoryBudgetError,
+)
+from pydslash.parallel.launcher import end_job_on_errors
+
+if TYPE_CHECKING:
+    from pydslash.gauge.gauge import Gauge
+    from pydslash.gauge.loading import load_gauge
+    from pydslash.layout.lattice import Lattice
+    from pydslash.layout.spinor import Spinor
+    from pydslash.measure.meson import meson
+    from pydslash.measure.propagator import Propagator, propagator
+    from pydslash.mrhs.solve import Solution, solve, solve_stream
+    from pydslash.roofline.model import arithmetic_intensity
+    from pydslash.wilson.gamma import gamma
+    from pydslash.wilson.operator import Wilson
+
+__version__ = "0.1.0"
+
+# Names are imported on first use, so that `dslash --help` need not wait for NumPy and LLVM.
+_HOMES = {
+    "Gauge": "gauge.gauge",
+    "load_gauge": "gauge.loading",
+    "Lattice": "layout.lattice",
+    "Spinor": "layout.spinor",
+    "meson": "measure.meson",
+    "Propagator": "measure.propagator",
+    "propagator": "measure.propagator",
+    "Solution": "mrhs.solve",
+    "solve": "mrhs.solve",
+    "solve_stream": "mrhs.solve",
+    "arithmetic_intensity": "roofline.model",
+    "gamma": "wilson.gamma",
+    "Wilson": "wilson.operator",
+}
+__all__ = [
+    "ConvergenceError", "DeviceError", "DslashError", "FileError", "Gauge", "InputError", "Lattice",
+    "LaunchError", "MemoryBudgetError", "Propagator", "Solution", "Spinor", "Wilson",
+    "arithmetic_intensity", "gamma", "load_gauge", "meson", "propagator", "solve", "solve_stream",
+]  # fmt: skip
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'pydslash' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"pydslash.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__
+
+
+end_job_on_errors()

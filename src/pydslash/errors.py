@@ -1,0 +1,84 @@
+"""The errors that pydslash raises, and the checks of plain arguments that raise them."""
+
+import cmath
+import numbers
+from collections.abc import Collection, Iterable
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+
+class DslashError(Exception):
+    """The base of every error that pydslash raises on purpose."""
+
+
+class InputError(DslashError, ValueError):
+    """An argument is malformed, out of range, or does not match another."""
+
+
+class FileError(DslashError):
+    """A file is missing, damaged or of an unknown kind, or cannot be written."""
+
+
+class DeviceError(DslashError):
+    """The device that was asked for cannot be used."""
+
+
+class LaunchError(DslashError):
+    """The processes of a parallel job cannot find each other."""
+
+
+class MemoryBudgetError(DslashError, MemoryError):
+    """The job needs more memory than it may use."""
+
+
+class ConvergenceError(DslashError):
+    """A solve did not meet its tolerance.
+
+    `columns` lists the sources that failed, and `residuals` holds their true residuals.
+    """
+
+    def __init__(self, cause: str, columns: list[int], residuals: list[float]) -> None:
+        super().__init__(cause, columns, residuals)
+        self.cause, self.columns, self.residuals = cause, columns, residuals
+
+    def __str__(self) -> str:
+        names = ", ".join(map(str, self.columns))
+        return (
+            f"the solve did not converge for column{'s' * (len(self.columns) > 1)} {names} "
+            f"(largest true residual {max(self.residuals):.1e}): {self.cause}"
+        )
+
+
+def one_of(name: str, value: Any, choices: Collection[T]) -> T:
+    """Return the choice that `value` spells, in any letter case."""
+    for choice in choices:
+        if str(choice) == str(value).strip().lower():
+            return choice
+    raise InputError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}")
+
+
+def whole_number(name: str, value: Any, least: int = 0, below: int | None = None) -> int:
+    """Return `value` as an int in the range from `least` up to `below`."""
+    if not isinstance(value, numbers.Integral) or int(value) < least:
+        raise InputError(f"{name} must be a whole number of at least {least}, not {value!r}")
+    if below is not None and int(value) >= below:
+        raise InputError(f"{name} must be less than {below}, not {value!r}")
+    return int(value)
+
+
+def real_number(name: str, value: Any, positive: bool = False) -> float:
+    """Return `value` as a finite float."""
+    if not isinstance(value, numbers.Real) or not cmath.isfinite(value):
+        raise InputError(f"{name} must be a finite real number, not {value!r}")
+    if positive and float(value) <= 0:
+        raise InputError(f"{name} must be positive, not {value!r}")
+    return float(value)
+
+
+def four_integers(name: str, values: Any) -> tuple[int, ...]:
+    """Return `values` as an (x, y, z, t) tuple."""
+    entries = tuple(values) if isinstance(values, Iterable) else ()
+    if len(entries) != 4 or not all(isinstance(entry, numbers.Integral) for entry in entries):
+        raise InputError(f"{name} must be four whole numbers (x, y, z, t), not {values!r}")
+    return tuple(map(int, entries))

@@ -1,0 +1,108 @@
+"""The public Gauge: a field of links that does not change once it is made."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from pydslash.errors import InputError
+from pydslash.kernels.buffer import Array
+from pydslash.kernels.complex import Complex, Vector, axpy, inner, norm2, parts, third_row
+from pydslash.kernels.trace import Item, Value, argument
+from pydslash.layout.lattice import Lattice
+from pydslash.layout.links import Axis, Links, LinkView
+from pydslash.layout.noise import Generator, Stream
+
+
+@dataclass(frozen=True)
+class Origin:
+    """The file that a gauge field came from. `link_trace` is that of the links as stored."""
+
+    path: str
+    format: str
+    bits: int
+    checksum: str | None
+    link_trace: float
+    folded_signs: tuple[int, ...]
+
+
+def _normalised(vector: Vector) -> list[Complex]:
+    scale = 1 / norm2(vector).sqrt()
+    return [number * scale for number in vector]
+
+
+def _random_link(item: Item, links: LinkView, axis: Axis, generator: Generator, mu: Value) -> None:
+    numbers = generator.gaussians(item, mu, 6)
+    a, b = _normalised(numbers[:3]), numbers[3:]
+    for _ in range(2):  # once leaves nearly parallel rows short of orthogonal
+        b = _normalised(axpy(-inner(a, b), a, b))
+    links.buffer.store(links.positions.load(item.site) + axis.start, parts([*a, *b, *third_row(a, b)]))
+
+
+class Gauge:
+    """The links on a lattice, in double precision.
+
+    Make one with `load_gauge`, `unit`, `random` or `from_array`. `origin` describes its file, if
+    it has one. Under MPI every method but `local_array` is collective.
+    """
+
+    def __init__(self, links: Links, origin: Origin | None = None) -> None:
+        self.links, self.lattice, self.origin = links, links.lattice, origin
+
+    @classmethod
+    def unit(cls, lattice: Lattice) -> Gauge:
+        """Every link the identity: free quarks."""
+        links = Links(lattice)
+        links.array[...] = lattice.device.upload(np.eye(3, dtype=complex))
+        return cls(links)
+
+    @classmethod
+    def random(cls, lattice: Lattice, seed: int = 0) -> Gauge:
+        """Links drawn evenly from SU(3), the same for a seed on any device and process grid."""
+        links = Links(lattice)
+        layout, geometry = links.layout, links.layout.geometry
+        generator = Generator.of(layout, seed, Stream.LINKS)
+        for mu in range(4):
+            arguments = links.view(geometry), links.axis(mu), generator, argument(mu)
+            layout.bind(_random_link, geometry.sites(), *arguments).run()
+        links.fill_margin()
+        return cls(links)
+
+    @classmethod
+    def from_array(cls, lattice: Lattice, array: Array, *, local: bool = False) -> Gauge:
+        """From a NumPy or CuPy array `[mu, t, z, y, x, 3, 3]` of any finite matrices.
+
+        Under MPI every rank passes the whole array or, with `local`, its own box.
+        """
+        links = Links(lattice)
+        with lattice.ranks.together():
+            part = lattice.local_part("a Gauge", array, (3, 3), local)
+            if part.shape[:-6] != (4,):
+                raise InputError(f"a Gauge's array is [4, t, z, y, x, 3, 3], not {np.shape(array)}")
+        for mu in range(4):
+            links.inside[mu] = lattice.device.upload(part[mu])
+        links.fill_margin()
+        if not np.isfinite(links.quality.largest):
+            raise InputError("the links hold NaN or infinity")
+        return cls(links)
+
+    def local_array(self, on_device: bool = False) -> Array:
+        """This rank's box of `to_array()`; on a GPU and with `on_device`, as a CuPy array."""
+        copy = self.links.inside.copy()
+        return copy if on_device else self.lattice.device.download(copy)
+
+    def to_array(self) -> np.ndarray:
+        """The whole field as a NumPy array `[mu, t, z, y, x, 3, 3]`, on every rank."""
+        return self.lattice.gather(self.local_array(), inner=2)
+
+    def plaquette(self) -> float:
+        """The mean of Re tr / 3 over all plaquettes."""
+        return self.links.plaquette
+
+    def link_trace(self) -> float:
+        """The mean of Re tr / 3 over all links."""
+        return self.links.quality.trace
+
+    def __repr__(self) -> str:
+        return f"<Gauge on {self.lattice}{f', from {self.origin.path}' if self.origin else ''}>"

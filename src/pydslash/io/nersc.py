@@ -1,0 +1,77 @@
+"""NERSC archive files: a text header, then two or three rows of each link."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import BinaryIO
+
+import numpy as np
+
+from pydslash.errors import FileError
+from pydslash.io.stored import Stated, StoredLinks, extents, hexadecimal
+
+LONGEST_HEADER = 2**20
+_ROWS = {"4D_SU3_GAUGE": 2, "4D_SU3_GAUGE_3X3": 3}
+_TYPES = {
+    "IEEE32BIG": [">c8"],
+    "IEEE64BIG": [">c16"],
+    "IEEE32LITTLE": ["<c8"],
+    "IEEE64LITTLE": ["<c16"],
+    # Writers disagree on the byte order of these, so each is tried.
+    "IEEE32": [">c8", "<c8"],
+    "IEEE64": [">c16", "<c16"],
+}
+
+
+@dataclass(frozen=True)
+class WordSum:
+    """The sum of the data as 32-bit words, in the file's byte order."""
+
+    value: int
+
+    @property
+    def expected(self) -> str:
+        return self.total([self.value])
+
+    def piece(self, data: np.ndarray, sites: np.ndarray) -> int:
+        return int(data.view(data.dtype.str[0] + "u4").sum(dtype=np.uint32))
+
+    def total(self, pieces: Sequence[int]) -> str:
+        return f"{sum(pieces) % 2**32:08x}"
+
+
+def recognises(start: bytes) -> bool:
+    return start.lstrip().upper().startswith(b"BEGIN_HEADER")
+
+
+def readings(file: BinaryIO, size: int, dims: Sequence[int] | None) -> list[StoredLinks]:
+    """The ways in which the header can be understood, the likeliest first."""
+    start = file.read(LONGEST_HEADER)
+    end = re.search(rb"(?im)^[ \t]*END_HEADER[ \t\r]*\n", start)
+    if not end:
+        raise FileError(f"the NERSC header has no END_HEADER line in its first {LONGEST_HEADER:,} bytes")
+    lines = (line.partition("=") for line in start[: end.start()].decode("latin-1").upper().split("\n"))
+    header: dict[str, str] = {}
+    for key, _, value in lines:
+        if value.strip():
+            header.setdefault(key.strip(), value.strip())
+    datatype, floating = header.get("DATATYPE", ""), header.get("FLOATING_POINT", "IEEE32")
+    if datatype not in _ROWS:
+        raise FileError(f"the header's DATATYPE is {datatype!r}, not an SU(3) gauge field in four dimensions")
+    if floating not in _TYPES:
+        raise FileError(f"the header's FLOATING_POINT is {floating!r}, not one of {', '.join(_TYPES)}")
+    found = [
+        StoredLinks(
+            f"NERSC 3x{_ROWS[datatype]}",
+            extents([header.get(f"DIMENSION_{mu}") for mu in range(1, 5)]),
+            end.end(),
+            np.dtype(dtype),
+            _ROWS[datatype],
+            WordSum(hexadecimal("CHECKSUM", header["CHECKSUM"])) if "CHECKSUM" in header else None,
+            Stated.of("PLAQUETTE", header.get("PLAQUETTE")),
+            Stated.of("LINK_TRACE", header.get("LINK_TRACE")),
+        )
+        for dtype in _TYPES[floating]
+    ]
+    found[0].check_size(size - end.end())
+    return found

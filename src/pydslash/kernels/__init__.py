@@ -1,0 +1,1 @@
+"""The tracer, and the two back ends that run what it records."""

@@ -1,0 +1,154 @@
+"""The CPU back end: LLVM vectors, compiled once and run on Numba's threads."""
+
+import ctypes
+import hashlib
+import math
+import struct
+from collections.abc import Callable
+from functools import cache, partial
+from typing import Any
+
+import llvmlite.binding as llvm
+import numpy as np
+
+from pydslash.errors import MemoryBudgetError
+from pydslash.kernels import host, llvm_source
+from pydslash.kernels.buffer import CACHE_LINE, DTYPES, Array, Buffer, address_of
+from pydslash.kernels.cache import cached
+from pydslash.kernels.device import Compiled, Device, Domain
+from pydslash.kernels.program import Parameter, Program
+from pydslash.kernels.trace import Type
+
+_MOST_CHUNKS = 1024
+_SMALLEST_CHUNK = 8
+_GROUP_COLUMNS = 16  # blocks with up to this many columns in all share links from the first cache
+_THREADED_ITEMS = 1024  # below this many sites and columns, waking the threads costs more
+_Entry = ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.c_int64, ctypes.c_int64)
+
+
+def target_machine(triple: str, cpu: str, features: str) -> llvm.TargetMachine:
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+    target = llvm.Target.from_triple(triple)
+    return target.create_target_machine(cpu, features, opt=3, reloc="pic", codemodel="small")
+
+
+def optimised(source: str, machine: llvm.TargetMachine) -> llvm.ModuleRef:
+    """Only variables are turned into registers: the trace's order of operations is deliberate."""
+    module = llvm.parse_assembly(source)
+    module.triple, module.data_layout = machine.triple, str(machine.target_data)
+    passes = llvm.create_new_module_pass_manager()
+    passes.add_sroa_pass()
+    passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()))
+    return module
+
+
+@cache
+def _load(name: str, source: str, features: str) -> tuple[llvm.ExecutionEngine, int]:
+    """The address of the compiled source, with the engine that keeps it in memory."""
+    target = (llvm.get_process_triple(), llvm.get_host_cpu_name(), features)
+    machine = target_machine(*target)
+    symbol = f"{name}_{hashlib.sha256(source.encode()).hexdigest()[:16]}"
+    source = source.replace(llvm_source.ENTRY, symbol)
+    key = f"{llvm.llvm_version_info} {target} {source}"
+    code = cached(name, key, lambda: machine.emit_object(optimised(source, machine)))
+    engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine)
+    engine.add_object_file(llvm.ObjectFileRef.from_data(code))
+    engine.finalize_object()
+    return engine, engine.get_function_address(symbol)
+
+
+class Cpu(Device):
+    """The host's cores. `vector_bits` holds the generator to another width than the host's."""
+
+    name, xp, slab_sites = "cpu", np, 1024
+
+    def __init__(self, threads: int, vector_bits: int | None = None) -> None:
+        super().__init__()
+        self.threads, self.vector_bits = threads, vector_bits or host.vector_bits()
+        self.cache_bytes = max(host.cache_bytes().values())
+        features = llvm.get_host_cpu_features().flatten()
+        self.register_bits = min(self.vector_bits, host.vector_bits())
+        self.features = features + ",-avx512f" * ("avx512f" in host.features() and self.vector_bits < 512)
+        self.few_registers = "sse2" in host.features() and self.register_bits < 512
+
+    def lanes(self, count: int, type: Type) -> tuple[int, int]:
+        width = self.vector_bits // (8 * DTYPES[type].itemsize)
+        sources = math.gcd(count, width)
+        return sources, width // sources
+
+    def compile(self, program: Program) -> Compiled:
+        source = llvm_source.emit(program, "sse2" in host.features(), self.register_bits)
+        return Compiled(source, program.sums, _load(program.name, source, self.features)[1])
+
+    def prepare(
+        self, compiled: Compiled, domain: Domain, parameters: list[Parameter], totals: Array
+    ) -> Callable[[], object]:
+        sites, blocks = domain.sites, domain.blocks
+        chunk = max(_SMALLEST_CHUNK, -(-len(sites) // _MOST_CHUNKS))
+        chunks = -(-len(sites) // chunk)
+        groups = -(-blocks * domain.sources // _GROUP_COLUMNS)
+        group = -(-blocks // groups)
+        tasks = chunks * -(-blocks // group)
+        shape = (chunks, blocks, compiled.sums, domain.sources, domain.sublattices)
+        partial_sums = np.zeros(shape)
+        header = (sites.start, sites.stop, chunk, chunks, blocks, group, address_of(partial_sums))
+        words = np.array([*header, *map(_word, parameters)], np.int64)
+        run: partial[Any]
+        if self.threads > 1 and tasks > 1 and len(sites) * blocks * domain.lanes >= _THREADED_ITEMS:
+            from pydslash.kernels.threads import threaded_loop  # Numba is slow to import
+
+            loop = threaded_loop(self.threads)
+            run = partial(loop, compiled.entry, address_of(words), tasks, self.threads)
+        else:
+            run = partial(_Entry(compiled.entry), address_of(words), 0, tasks)
+        run.__dict__["words"] = words
+        if not compiled.sums:
+            return run
+        by_lane = np.empty(shape[1:])
+
+        def run_and_sum() -> None:
+            run()
+            np.add.reduce(partial_sums, axis=0, out=by_lane)
+            np.add.reduce(by_lane, axis=-1, out=totals)
+
+        return run_and_sum
+
+    def empty(self, size: int, dtype: np.dtype[Any]) -> Array:
+        length = size * dtype.itemsize
+        try:
+            raw = np.empty(length + CACHE_LINE, np.uint8)
+        except MemoryError as error:
+            raise MemoryBudgetError(f"out of memory: {error}") from None
+        start = -address_of(raw) % CACHE_LINE
+        return raw[start : start + length].view(dtype)
+
+    def upload(self, array: Array) -> Array:
+        return np.ascontiguousarray(array)
+
+    def download(self, array: Array) -> np.ndarray:
+        return np.asarray(array)
+
+    def pinned(self, size: int, dtype: np.dtype[Any]) -> np.ndarray:
+        return np.empty(size, dtype)
+
+    def copy(self, target: Array, source: Array) -> None:
+        np.copyto(target, source)
+
+    def synchronize(self) -> None:
+        """CPU kernels have ended when their launch returns."""
+
+    def memory(self) -> int:
+        return host.memory()
+
+    def describe(self) -> str:
+        threads = f"{self.threads} thread{'s' * (self.threads > 1)}"
+        return f"{llvm.get_host_cpu_name()}, {self.vector_bits}-bit vectors, {threads}"
+
+
+def _word(parameter: Parameter) -> int:
+    if isinstance(parameter, Buffer):
+        return parameter.address
+    if parameter.type == "f64":
+        return int(struct.unpack("q", struct.pack("d", parameter.number))[0])
+    return int(parameter.number)

@@ -1,0 +1,119 @@
+"""What the layers above need from a back end: memory, and kernels bound to their arguments."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Hashable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from pydslash.kernels.buffer import DTYPES, Array, Buffer, Records
+from pydslash.kernels.program import Kernel, Parameter, Program, record, split_arguments
+from pydslash.kernels.trace import Type
+
+TILE = 32  # private buffers are padded to whole tiles of this many lanes
+
+
+class Domain(NamedTuple):
+    """The items of a launch. An item's lane number is `source * sublattices + sublattice`."""
+
+    sites: range
+    blocks: int = 1
+    sources: int = 1
+    sublattices: int = 1
+
+    @property
+    def lanes(self) -> int:
+        return self.sources * self.sublattices
+
+
+class Compiled(NamedTuple):
+    source: str
+    sums: int
+    entry: Any
+
+
+class Launch:
+    """A kernel with its arguments, which can be called any number of times.
+
+    If the kernel forms sums, each call leaves them in `totals[block, sum, source]`, added up in
+    an order that depends on the domain alone. `keep` holds the arguments' memory alive.
+    """
+
+    def __init__(self, run: Callable[[], object], totals: Array, keep: list[Parameter]) -> None:
+        self.run, self.totals, self.keep = run, totals, keep
+
+
+class Device(ABC):
+    name: str
+    xp: Any  # the array module
+    cache_bytes: int  # outputs larger than this bypass the caches, unless it is 0
+    slab_sites: int  # how many stored sites of a time slice the caches hold with their neighbours
+    few_registers: bool  # whether a whole spinor overflows them
+    per_node: int = 1  # how many such devices the node has
+
+    def __init__(self) -> None:
+        self.kernels: dict[Hashable, Compiled] = {}
+
+    def bind(self, kernel: Kernel, domain: Domain, *arguments: Any) -> Launch:
+        """Prepare `kernel(item, *arguments)` for every item, compiling it if it is new."""
+        signature, parameters = split_arguments(arguments)
+        key = (kernel, domain.lanes, signature)
+        if key not in self.kernels:
+            self.kernels[key] = self.compile(record(kernel, domain.lanes, arguments))
+        compiled = self.kernels[key]
+        shape = (domain.blocks, compiled.sums, domain.sources)
+        totals = self.xp.zeros(shape) if compiled.sums else None
+        return Launch(self.prepare(compiled, domain, parameters, totals), totals, parameters)
+
+    def allocate(self, count: int, records: Records) -> Buffer:
+        """Room for `count` records, not initialised."""
+        lanes = -(-count * records.lanes // TILE) * TILE
+        return Buffer(self.empty(lanes * records.components, DTYPES[records.type]), records)
+
+    def table(self, values: np.ndarray, records: Records) -> Buffer:
+        """Host values, in the order `[record][component][lane]`, for kernels to read."""
+        return Buffer(self.upload(np.ascontiguousarray(values, DTYPES[records.type])), records)
+
+    @abstractmethod
+    def lanes(self, count: int, type: Type) -> tuple[int, int]:
+        """The sources and the most sub-lattices that an item should hold, for `count` columns."""
+
+    @abstractmethod
+    def compile(self, program: Program) -> Compiled: ...
+
+    @abstractmethod
+    def prepare(
+        self, compiled: Compiled, domain: Domain, parameters: list[Parameter], totals: Array
+    ) -> Callable[[], object]: ...
+
+    @abstractmethod
+    def empty(self, size: int, dtype: np.dtype[Any]) -> Array: ...
+
+    @abstractmethod
+    def upload(self, array: Array) -> Array:
+        """A contiguous device array with these values; `array` itself if it is one."""
+
+    @abstractmethod
+    def download(self, array: Array) -> np.ndarray:
+        """A host array with these values; `array` itself if it is one."""
+
+    @abstractmethod
+    def pinned(self, size: int, dtype: np.dtype[Any]) -> np.ndarray:
+        """Host memory that the device copies to and from at full speed."""
+
+    @abstractmethod
+    def copy(self, target: Array, source: Array) -> None:
+        """Copy between contiguous arrays, one on the host and one on the device, and wait."""
+
+    @abstractmethod
+    def synchronize(self) -> None:
+        """Wait for the kernels launched so far."""
+
+    @abstractmethod
+    def memory(self) -> int:
+        """The bytes of memory that this process and its neighbours may use in all."""
+
+    @abstractmethod
+    def describe(self) -> str: ...

@@ -1,0 +1,1 @@
+"""Lattices, and how fields on them are stored, moved and combined."""

@@ -1,0 +1,79 @@
+"""Linear algebra on fields of one layout, column by column. Sums are double and collective."""
+
+import numpy as np
+
+from pydslash.kernels.buffer import Buffer, Records
+from pydslash.kernels.complex import axpy, from_parts, inner, norm2, parts
+from pydslash.kernels.trace import Item, Value, argument
+from pydslash.layout.columns import Pass, PerColumn, numbers_of
+from pydslash.layout.field import Field, View
+from pydslash.layout.relayout import Lexical
+
+
+def _combine(item: Item, out: View, coefficients: Buffer, fields: tuple[View, ...]) -> None:
+    first, *others = (z.to(out.storage.real) for z in from_parts(numbers_of(coefficients, item)))
+    total = [number * first for number in fields[0].load(item)]
+    for coefficient, field in zip(others, fields[1:], strict=True):
+        total = axpy(coefficient, field.load(item), total)
+    out.store(item, total)
+
+
+def combination(*terms: tuple[complex | np.ndarray, Field]) -> Field:
+    """The sum of coefficient * field. A coefficient is one number, or one for each column."""
+    model = terms[0][1]
+    layout = model.layout
+    numbers = [np.broadcast_to(coefficient, layout.count) for coefficient, _ in terms]
+    coefficients = PerColumn.of(layout, *(part for z in numbers for part in (z.real, z.imag)))
+    out = Field(layout, model.precision, model.parity)
+    out.bind(_combine, out.overwritten(), coefficients, tuple(field for _, field in terms)).run()
+    return out
+
+
+def _inner_product(item: Item, left: View, right: View) -> None:
+    a, b = ([number.to("f64") for number in field.load(item)] for field in (left, right))
+    item.add_to_sums(parts([inner(a, b)]))
+
+
+def inner_products(left: Field, right: Field) -> np.ndarray:
+    """The sum of conj(left) * right."""
+    re, im = Pass(left.layout, [left.bind(_inner_product, left, right)])().sums.get()
+    return np.asarray(re + 1j * im)
+
+
+def _sizes(item: Item, field: View) -> None:
+    numbers = [number.to("f64") for number in field.load(item)]
+    first, *others = map(abs, parts(numbers))
+    item.add_to_sums([norm2(numbers), sum(others, first)])
+
+
+def sizes(field: Field) -> np.ndarray:
+    """The sums of squares, and of magnitudes, which tell a zero column from a very small one."""
+    return Pass(field.layout, [field.bind(_sizes, field)])().sums.get()
+
+
+def _density(item: Item, field: View, density: Lexical) -> None:
+    total = norm2([number.to("f64") for number in field.load(item)])
+    density.buffer.store(density.record(item, field), [total])
+
+
+def slice_norms2(field: Field) -> np.ndarray:
+    """The sums of squares over each time slice, `[column, t]`."""
+    lattice, count = field.layout.lattice, field.layout.count
+    density = lattice.device.xp.zeros((count, lattice.local_dims[3], lattice.local_volume // lattice.local_dims[3]))
+    field.bind(_density, field, Lexical.of(field, Buffer(density, Records("f64")))).run()
+    total = np.zeros((count, lattice.dims[3]))
+    total[:, lattice.box()[0]] = lattice.device.download(density.sum(axis=2))
+    return lattice.ranks.sum(total)
+
+
+def _keep_slices(item: Item, field: View, times: Buffer, kept: Buffer, slices: Value) -> None:
+    weight = kept.load(field.column(item) * slices + times.load(item.site))
+    field.store(item, [number * weight for number in field.load(item)])
+
+
+def keep_slices(field: Field, kept: np.ndarray) -> None:
+    """Zero a double-precision field wherever `kept[column, t]` is false."""
+    lattice, geometry = field.layout.lattice, field.layout.geometry
+    times = geometry.site_table(geometry.index((0, 0, 0, 1), lattice.origin[3]))
+    table = lattice.device.table(kept, Records("f64"))
+    field.bind(_keep_slices, field, times, table, argument(lattice.dims[3])).run()

@@ -1,0 +1,223 @@
+"""The public Spinor: one or many quark fields."""
+
+from __future__ import annotations
+
+import numbers
+from collections.abc import Sequence
+
+import numpy as np
+
+from pydslash.errors import InputError, one_of, whole_number
+from pydslash.kernels.buffer import Array, Buffer
+from pydslash.kernels.complex import Complex
+from pydslash.kernels.trace import Item, Value, argument, constant, select
+from pydslash.layout import algebra, relayout
+from pydslash.layout.columns import PerColumn
+from pydslash.layout.field import Field, Layout, View
+from pydslash.layout.geometry import strides_of
+from pydslash.layout.lattice import Lattice, check_lattice
+from pydslash.layout.memory import require_room
+from pydslash.layout.noise import KINDS, fill_with_noise
+from pydslash.layout.storage import Storage, checked_precision
+
+
+def _point(item: Item, field: View, lexical: Buffer, site: Value, components: Buffer) -> None:
+    here, one = lexical.load(item.site).equals(site), constant(1, field.storage.real)
+    chosen = [here & components.load(item.block).equals(index) for index in range(12)]
+    field.store(item, [Complex(select(on, one, 0), one * 0) for on in chosen])
+
+
+class Spinor:
+    """A batch of quark fields, its columns, on a lattice. `len` counts them; `[]` copies some.
+
+    Make one with `noise`, `point`, `zeros`, `from_array` or `concatenate`. `+`, `-`, `*` and `/`
+    work column by column. `precision` is "double", "single" or "half". Under MPI every method but
+    `local_array` is collective.
+    """
+
+    __array_ufunc__ = None  # NumPy's numbers and arrays then leave products to us
+
+    def __init__(self, field: Field, batched: bool = True) -> None:
+        self.field, self.batched = field, batched
+        self.lattice, self.precision = field.layout.lattice, field.precision
+
+    @classmethod
+    def empty(cls, lattice: Lattice, count: int | None = None, precision: str = "double") -> Spinor:
+        """Columns that are not initialised. Without a `count`, arrays have no axis for columns."""
+        check_lattice(lattice)
+        columns = 1 if count is None else whole_number("the number of columns", count, least=1)
+        precision = checked_precision(precision)
+        size = columns * lattice.local_volume * Storage(precision, 12).records(1).bytes
+        require_room(lattice, size, f"a Spinor of {columns} columns")
+        return cls(Field(Layout.of(lattice, columns, precision), precision), count is not None)
+
+    @classmethod
+    def zeros(cls, lattice: Lattice, count: int | None = None, precision: str = "double") -> Spinor:
+        """Columns of zeros."""
+        spinor = cls.empty(lattice, count, precision)
+        spinor.field.zero()
+        return spinor
+
+    @classmethod
+    def noise(
+        cls,
+        lattice: Lattice,
+        count: int | None = None,
+        seed: int = 0,
+        *,
+        kind: str = "z4",
+        first: int = 0,
+        precision: str = "double",
+    ) -> Spinor:
+        """Noise sources number `first`, `first` + 1, ... of a seed, the same on any set-up.
+
+        `kind` is "z4" (1, i, -1, -i), "z2" (1, -1) or "gaussian" (complex, of mean square 1).
+        """
+        spinor = cls.empty(lattice, count, precision)
+        fill_with_noise(spinor.field, seed, one_of("kind", kind, KINDS), first)
+        return spinor
+
+    @classmethod
+    def point(
+        cls,
+        lattice: Lattice,
+        site: Sequence[int] = (0, 0, 0, 0),
+        components: Sequence[int] = range(12),
+        precision: str = "double",
+    ) -> Spinor:
+        """Point sources at (x, y, z, t), one column for each component 3 * spin + colour."""
+        chosen = [whole_number("a component", index, below=12) for index in components]
+        spinor = cls.empty(lattice, len(chosen), precision)
+        local = np.subtract(lattice.site("the source", site), lattice.origin)
+        here = np.all((local >= 0) & (local < lattice.local_dims))
+        number = int(local @ strides_of(lattice.local_dims)) if here else -1
+        field, layout = spinor.field, spinor.field.layout
+        arguments = layout.geometry.lexical, argument(number), PerColumn.of(layout, np.array(chosen))
+        field.bind(_point, field.overwritten(), *arguments).run()
+        return spinor
+
+    @classmethod
+    def from_array(
+        cls, lattice: Lattice, array: Array, precision: str = "double", *, local: bool = False
+    ) -> Spinor:
+        """From a NumPy or CuPy array `[t, z, y, x, 4, 3]` or `[n, t, z, y, x, 4, 3]`.
+
+        Under MPI every rank passes the whole array or, with `local`, its own box.
+        """
+        with check_lattice(lattice).ranks.together():
+            part = lattice.local_part("a Spinor", array, (4, 3), local)
+            if part.ndim > 7:
+                raise InputError(f"a Spinor's array has 6 or 7 axes, not the shape {part.shape}")
+        spinor = cls.empty(lattice, len(part) if part.ndim == 7 else None, precision)
+        dtype = np.complex64 if part.dtype == np.complex64 else np.complex128
+        relayout.from_array(spinor.field, lattice.device.upload(part.astype(dtype, copy=False)))
+        return spinor
+
+    @classmethod
+    def concatenate(cls, spinors: Sequence[Spinor]) -> Spinor:
+        """The columns of several spinors in one batch."""
+        if not spinors:
+            raise InputError("there are no spinors to concatenate")
+        first, count = spinors[0], sum(map(len, spinors))
+        for spinor in spinors:
+            check_spinor("each spinor", spinor, first.lattice, first.precision)
+        result, start = cls.zeros(first.lattice, count, first.precision), 0
+        for spinor in spinors:
+            relayout.insert(result.field, spinor.field, start)
+            start += len(spinor)
+        return result
+
+    def local_array(self, on_device: bool = False) -> Array:
+        """This rank's box of `to_array()`; on a GPU and with `on_device`, as a CuPy array."""
+        device, layout = self.lattice.device, self.field.layout
+        shape = (len(self), *self.lattice.local_dims[::-1], 4, 3)
+        dtype = np.complex128 if self.precision == "double" else np.complex64
+        if on_device or device.xp is np:
+            result = device.xp.empty(shape, dtype)
+            relayout.to_array(self.field, result)
+        else:
+            result, piece = np.empty(shape, dtype), device.xp.empty((layout.sources, *shape[1:]), dtype)
+            for block, columns in enumerate(np.split(result, layout.blocks)):
+                relayout.to_array(self.field.narrowed(1, block), piece)
+                columns[...] = device.download(piece)
+        return result if self.batched else result[0]
+
+    def to_array(self) -> np.ndarray:
+        """The whole field as a NumPy array `[n, t, z, y, x, 4, 3]`, on every rank."""
+        return self.lattice.gather(self.local_array(), inner=2)
+
+    def astype(self, precision: str) -> Spinor:
+        """A copy in another precision."""
+        result = Spinor.empty(self.lattice, len(self), precision)
+        return Spinor(relayout.relayout(result.field, self.field), self.batched)
+
+    def copy(self) -> Spinor:
+        """A copy with memory of its own."""
+        return self.astype(self.precision)
+
+    def norm2(self) -> np.ndarray:
+        """The sum of squares of each column, in double precision."""
+        return self._per_column(algebra.sizes(self.field)[0])
+
+    def inner(self, other: Spinor) -> np.ndarray:
+        """The sum of conj(self) * other for each column, in double precision."""
+        return self._per_column(algebra.inner_products(self.field, self._like(other).field))
+
+    def _per_column(self, values: np.ndarray) -> np.ndarray:
+        return values if self.batched else values[0]
+
+    def _like(self, other: Spinor) -> Spinor:
+        return check_spinor("the other field", other, self.lattice, self.precision, len(self))
+
+    def __len__(self) -> int:
+        return self.field.layout.count
+
+    def __getitem__(self, index: int | slice | Sequence[int]) -> Spinor:
+        columns = np.arange(len(self))[index]
+        result = Spinor.empty(self.lattice, len(columns) if columns.ndim else None, self.precision)
+        relayout.relayout(result.field, self.field, columns.reshape(-1))
+        return result
+
+    def __add__(self, other: Spinor) -> Spinor:
+        return Spinor(algebra.combination((1, self.field), (1, self._like(other).field)), self.batched)
+
+    def __sub__(self, other: Spinor) -> Spinor:
+        return Spinor(algebra.combination((1, self.field), (-1, self._like(other).field)), self.batched)
+
+    def __mul__(self, factor: complex | np.ndarray) -> Spinor:
+        if not isinstance(factor, numbers.Number | np.ndarray | list | tuple):
+            return NotImplemented
+        if np.shape(factor) not in ((), (len(self),)):
+            raise InputError(f"a factor is one number, or {len(self)}: one for each column")
+        return Spinor(algebra.combination((factor, self.field)), self.batched)
+
+    __rmul__ = __mul__
+
+    def __truediv__(self, divisor: complex | np.ndarray) -> Spinor:
+        return self * (1 / np.asarray(divisor))
+
+    def __neg__(self) -> Spinor:
+        return self * -1
+
+    def __repr__(self) -> str:
+        return f"<Spinor: {len(self)} column(s), {self.precision}, on {self.lattice}>"
+
+
+def check_spinor(
+    name: str, value: object, lattice: Lattice, precision: str | None = None, count: int | None = None
+) -> Spinor:
+    """`value`, if it is a Spinor that matches."""
+    if not isinstance(value, Spinor):
+        raise InputError(
+            f"{name} must be a Spinor, not {type(value).__name__}; Spinor.from_array makes one"
+        )
+    if value.lattice != lattice:
+        raise InputError(f"mismatched lattices: {name} is on {value.lattice}, not on {lattice}")
+    if precision not in (None, value.precision):
+        raise InputError(
+            f"mismatched precision: {name} is {value.precision}, not {precision}; "
+            f'convert it with .astype("{precision}")'
+        )
+    if count not in (None, len(value)):
+        raise InputError(f"mismatched columns: {name} has {len(value)}, not {count}")
+    return value

@@ -1,0 +1,1 @@
+"""Propagators and what is measured from them."""

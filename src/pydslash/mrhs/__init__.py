@@ -1,0 +1,1 @@
+"""Many sources: solving them in batches that fit the memory."""

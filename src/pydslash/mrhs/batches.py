@@ -1,0 +1,48 @@
+"""How many columns to solve at once."""
+
+from pydslash.layout.memory import require
+from pydslash.layout.storage import Storage
+from pydslash.parallel.grid import surface
+from pydslash.wilson.operator import Wilson
+
+SPINOR_BYTES = Storage("double", 12).records(1).bytes
+_LINK_BYTES = 9 * 16
+_CLOVER_BYTES = 36 * 16
+_TABLE_BYTES = 200  # neighbours and positions, in each geometry
+_LARGEST_BATCH = 24  # beyond this, more columns share nothing more
+_BATCHES = (16, 12, 8, 4, 2, 1)
+
+
+def shared_bytes(dirac: Wilson) -> float:
+    """What a solve needs on each rank whatever its batch: links, clover term and tables."""
+    each_site = 8 * _LINK_BYTES * 1.5 + _TABLE_BYTES  # for the stencil, in double and in single
+    if dirac.action.has_clover:
+        each_site += 4 * _CLOVER_BYTES
+    return float(dirac.gauge.links.array.nbytes + each_site * dirac.lattice.local_volume)
+
+
+def column_bytes(dirac: Wilson) -> float:
+    """What the solver needs for each column of a batch, besides its source and solution.
+
+    That is the true residual and six fields on one parity, should it have to turn to double
+    precision, and their halos.
+    """
+    lattice = dirac.lattice
+    halos = 2.5 * surface(lattice.dims, lattice.grid) * SPINOR_BYTES / 2
+    return 3.5 * SPINOR_BYTES * lattice.local_volume + halos
+
+
+def batch_size(dirac: Wilson, count: int, budget: int, held: int, copies: int) -> int:
+    """The batch for `count` columns, while `held` whole columns stay in memory throughout.
+
+    A batch that is only part of the columns also needs `copies` fields of its own.
+    """
+    column = SPINOR_BYTES * dirac.lattice.local_volume
+    fixed = shared_bytes(dirac) + held * column
+
+    def needed(batch: int) -> float:
+        return fixed + batch * (column_bytes(dirac) + copies * column * (batch < count))
+
+    candidates = [count] * (count <= _LARGEST_BATCH) + [batch for batch in _BATCHES if batch < count]
+    require(min(map(needed, candidates)), budget, "this solve")
+    return next(batch for batch in candidates if needed(batch) <= budget)

@@ -1,0 +1,112 @@
+"""The processes that share a lattice, and their collective operations.
+
+Every method is collective. With one process, none of them needs MPI.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from collections.abc import Iterator
+from functools import cache
+from typing import Any, TypeVar
+
+import numpy as np
+
+from pydslash.errors import DslashError, InputError
+from pydslash.kernels import host
+from pydslash.kernels.buffer import Array
+from pydslash.kernels.device import Device
+from pydslash.parallel.launcher import world
+
+T = TypeVar("T")
+
+
+class Ranks:
+    """`comm` is a private copy of the user's communicator, or None for one process."""
+
+    def __init__(self, comm: Any) -> None:
+        self.comm = comm.Dup() if comm is not None and comm.size > 1 else None
+        self.size, self.rank = (self.comm.size, self.comm.rank) if self.comm else (1, 0)
+        mine = host.cores()
+        others = [mine]
+        self.node_rank = 0
+        if self.comm:
+            from mpi4py import MPI
+
+            node = self.comm.Split_type(MPI.COMM_TYPE_SHARED)
+            others, self.node_rank = node.allgather(mine), node.rank
+            node.Free()
+        # Ranks of the job outside this communicator use the node too; only the launcher knows them.
+        self.node_size = max(len(others), _from_launcher("SIZE", 1))
+        self.node_rank = _from_launcher("RANK", self.node_rank)
+        sharing = sum(bool(mine & theirs) for theirs in others)
+        self.cores = max(1, min(len(mine) // sharing, host.core_quota() // self.node_size))
+
+    def gather(self, value: T) -> list[T]:
+        """Every rank's small Python value, on every rank."""
+        return list(self.comm.allgather(value)) if self.comm else [value]
+
+    def broadcast(self, array: np.ndarray, root: int) -> None:
+        if self.comm:
+            self.comm.Bcast(array, root)
+
+    def sum(self, array: np.ndarray) -> np.ndarray:
+        """Add up a contiguous host array over the ranks, in place."""
+        if self.comm:
+            from mpi4py import MPI
+
+            self.comm.Allreduce(MPI.IN_PLACE, array)
+        return array
+
+    def sum_on(self, device: Device, array: Array) -> None:
+        """Add up a small device array over the ranks, in place."""
+        if self.comm:
+            total = self.sum(device.download(array))
+            if total is not array:
+                device.copy(array, total)
+
+    @contextlib.contextmanager
+    def together(self) -> Iterator[None]:
+        """Raise on all ranks what the block, which must not communicate, raises on any."""
+        failure = None
+        try:
+            yield
+        except DslashError as error:
+            failure = error
+        if first := next(filter(None, self.gather(failure)), None):
+            raise failure or first
+
+
+def _from_launcher(what: str, default: int) -> int:
+    """The launcher's count of the ranks on this node ("SIZE"), or this one's number ("RANK")."""
+    names = {
+        "SIZE": ("OMPI_COMM_WORLD_LOCAL_SIZE", "MPI_LOCALNRANKS", "PALS_LOCAL_SIZE"),
+        "RANK": ("OMPI_COMM_WORLD_LOCAL_RANK", "MPI_LOCALRANKID", "PALS_LOCAL_RANKID", "SLURM_LOCALID"),
+    }
+    return next((int(os.environ[name]) for name in names[what] if name in os.environ), default)
+
+
+@cache
+def _alone() -> Ranks:
+    return Ranks(None)
+
+
+@cache
+def _attribute() -> int:
+    from mpi4py import MPI
+
+    return MPI.Comm.Create_keyval()
+
+
+def ranks_of(comm: Any = None) -> Ranks:
+    """The ranks of a communicator, by default the whole job's. Collective the first time."""
+    comm = world() if comm is None else comm
+    if comm is None:
+        return _alone()
+    if not hasattr(comm, "Dup") or not comm:
+        raise InputError(f"comm must be an mpi4py communicator that holds this rank, not {comm!r}")
+    if comm.Get_attr(_attribute()) is None:
+        comm.Set_attr(_attribute(), Ranks(comm))
+    ranks: Ranks = comm.Get_attr(_attribute())
+    return ranks

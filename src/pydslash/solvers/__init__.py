@@ -1,0 +1,1 @@
+"""Solvers for M x = b. They see operators and fields, never layouts, ranks or devices."""

@@ -1,0 +1,105 @@
+"""One Krylov method at one precision, kept honest by reliable updates.
+
+The method works on rescaled columns in its own precision. Whenever its residual has fallen far,
+its correction is added to the double-precision solution, and the true residual takes the place of
+the iterated one, within the same Krylov space. Columns that are done then leave the batch.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from pydslash.layout.field import Field, Layout
+from pydslash.layout.geometry import EVEN, ODD
+from pydslash.layout.relayout import elsewhere, relayout
+from pydslash.solvers.krylov import Krylov
+from pydslash.solvers.watch import DIVERGED, Watch
+from pydslash.wilson.even_odd import Schur, System
+
+_START = 2.0**20  # the residual's first norm, which centres its squares in single precision's range
+_AIM = 0.9  # of the goal, so that the true residual seldom just misses it
+
+
+class ReliableIteration:
+    """Brings each column's ||b - M x|| down to its entry in `goals`, or finds why it cannot."""
+
+    def __init__(self, system: System, goals: np.ndarray, method: type[Krylov], precision: str) -> None:
+        self.system, self.goals, self.method_type = system, goals, method
+        self.watch = Watch(method.name, precision, system.settle(method.balanced) / goals)
+        self.precision = precision
+
+    def run(self, limits: np.ndarray, progress: Callable[[float], None]) -> Watch:
+        """Iterate each column at most `limits` times."""
+        watch, fresh = self.watch, True
+        while (wanted := watch.open & (watch.iterations < limits)).any():
+            if fresh:
+                self._allocate()
+            self._drop_columns(wanted, fresh)
+            self._iterate(wanted, limits, fresh, progress)
+            self._verify()
+            fresh = False
+        return watch
+
+    def _allocate(self) -> None:
+        precision, outer = self.precision, self.system.x.layout
+        layout = Layout.of(outer.lattice, outer.count, precision)
+        self.scratch = Field(layout, precision, EVEN)
+        self.x = Field(layout, "double" if precision == "double" else "single", ODD)
+        self.fields = [Field(layout, precision, ODD) for _ in range(4)]
+        self.columns = np.arange(outer.count)  # which of the system's columns each one here is
+        self.scales = _START / np.where(self.watch.open, self.watch.true * self.goals, np.inf)
+
+    def _drop_columns(self, wanted: np.ndarray, fresh: bool) -> None:
+        """Move the wanted columns into as few blocks as will hold them."""
+        sources = self.x.layout.sources
+        blocks = -(-int(wanted.sum()) // sources)
+        if not fresh and blocks * sources == len(self.columns):
+            return
+        kept = np.argsort(~wanted[self.columns], kind="stable")[: blocks * sources]
+        self.columns = self.columns[kept]
+        r, p, first, second = (field.narrowed(blocks) for field in self.fields)
+        if not fresh:
+            weights = wanted[self.columns]
+            r, first = relayout(first, r, kept, weights), r
+            p, second = relayout(second, p, kept, weights), p
+            carried = self.method.carried.get()[:, kept]
+        self.fields, self.x = [r, p, first, second], self.x.narrowed(blocks)
+        operator = Schur(self.system.dirac, self.scratch.narrowed(blocks), self.method_type.balanced)
+        self.method: Krylov = self.method_type(operator, self.x, r, p, (first, second))
+        if not fresh:
+            self.method.carried.set(carried)
+
+    def _iterate(
+        self, wanted: np.ndarray, limits: np.ndarray, fresh: bool, progress: Callable[[float], None]
+    ) -> None:
+        """Go on until the residuals need replacing, or enough columns are done to drop a block."""
+        watch, method, columns = self.watch, self.method, self.columns
+        true = elsewhere(self.system.r, method.r, columns, (self.scales * wanted)[columns])
+        start2 = method.replace_residual(true, fresh)
+        self.x.zero()
+        with np.errstate(all="ignore"):
+            units2 = start2 / watch.true[columns] ** 2  # the squared residual that meets the goal
+        method.progress.set(np.array([start2, np.where(wanted[columns], _AIM**2 * units2, np.inf)]))
+        moving, residuals = wanted, watch.true.copy()
+        while True:
+            with np.errstate(all="ignore"):
+                residuals[columns] = np.sqrt(method.iterate() / units2)
+            watch.iterated_to(residuals, moving)
+            progress(float(watch.best[wanted].max()))
+            moving = moving & watch.open & (residuals > _AIM) & (watch.iterations < limits)
+            if not moving.any() or watch.untrusted(moving) or self._worth_dropping(moving):
+                return
+
+    def _worth_dropping(self, moving: np.ndarray) -> bool:
+        """Whether a block could go, and the others have far enough to go to repay an update."""
+        spare = len(self.columns) - moving.sum() >= self.x.layout.sources
+        return bool(spare and self.watch.best[moving].max() > 3)
+
+    def _verify(self) -> None:
+        system, count = self.system, len(self.goals)
+        places, weights = np.zeros(count, int), np.zeros(count)
+        places[self.columns] = np.arange(len(self.columns))
+        sound = self.columns[((self.scales > 0) & (self.watch.causes != DIVERGED))[self.columns]]
+        weights[sound] = 1 / self.scales[sound]
+        relayout(system.x, self.x, places, weights, add=True)
+        self.watch.verified(system.settle(self.method_type.balanced) / self.goals)

@@ -1,0 +1,54 @@
+"""Watches each column's residuals, and decides when to verify them and when to give up."""
+
+import numpy as np
+import os
+
+FLOOR = "rounding errors keep the true residual from falling further"
+STAGNATED = "the residual stopped falling"
+DIVERGED = "the iteration diverged"
+
+# How far the iterated residual may fall from its peak before rounding makes it untrustworthy.
+_TRUSTED_DROP = {"half": float(os.environ.get("DELTA",1e-2)), "single": float(os.environ.get("DELTA",1e-4)), "double": 1e-12}
+_DIVERGENCE = 1e7
+_STRIKES = 3
+_PATIENCE = {"bicgstab": 400, "cg": 2000}
+
+
+class Watch:
+    """All residuals are relative to each column's goal, so a column is done at 1 or less."""
+
+    def __init__(self, method: str, precision: str, true: np.ndarray) -> None:
+        self.drop, self.patience = _TRUSTED_DROP[precision], _PATIENCE[method]
+        self.true, self.best_true, self.best = true.copy(), true.copy(), true.copy()
+        self.iterated, self.peak = true.copy(), true.copy()
+        self.strikes, self.iterations, self.improved_at = np.zeros((3, len(true)), int)
+        self.causes = np.where(np.isfinite(true), "", DIVERGED).astype(object)
+
+    @property
+    def open(self) -> np.ndarray:
+        """The columns that have neither been verified nor given up."""
+        return np.asarray((self.true > 1) & (self.causes == ""))
+
+    def iterated_to(self, residuals: np.ndarray, moved: np.ndarray) -> None:
+        self.iterations += moved
+        self.iterated = np.where(moved, residuals, self.iterated)
+        self.peak = np.fmax(self.peak, self.iterated)
+        improved = self.iterated < 0.8 * self.best
+        self.best[improved], self.improved_at[improved] = self.iterated[improved], self.iterations[improved]
+        waited = self.iterations - self.improved_at
+        self.causes[moved & (waited > np.maximum(self.patience, self.improved_at // 2))] = STAGNATED
+        self.causes[moved & ~(self.iterated < _DIVERGENCE * self.best)] = DIVERGED
+
+    def untrusted(self, moving: np.ndarray) -> bool:
+        """Whether most of these columns have fallen so far that their residuals need replacing."""
+        return bool(np.median(self.iterated[moving] / self.peak[moving]) < self.drop)
+
+    def verified(self, true: np.ndarray) -> None:
+        was_open = self.open
+        misled = (self.iterated <= 1) | (true > 4 * self.iterated)
+        stuck = was_open & misled & ~(true < 0.5 * self.best_true)
+        self.strikes = np.where(true < 0.5 * self.best_true, 0, self.strikes + stuck)
+        self.causes[was_open & (self.strikes >= _STRIKES)] = FLOOR
+        self.causes[~np.isfinite(true)] = DIVERGED
+        self.true, self.best_true = true, np.fmin(self.best_true, true)
+        self.iterated, self.peak = true.copy(), true.copy()

@@ -1,0 +1,1 @@
+"""The Wilson and Wilson-clover operators."""

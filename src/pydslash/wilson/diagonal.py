@@ -1,0 +1,126 @@
+"""The part of the operator that stays on a site: the mass, and the clover term.
+
+    A = diagonal - sum_{mu<nu} (c_munu / 2) g_mu g_nu F_munu,    F = (Q - Q^+) / 8
+
+A commutes with g5, so it is two Hermitian 6x6 blocks. A block is stored as 18 complex numbers:
+the real diagonal in pairs, then the entries below it, row by row.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from pydslash.kernels.complex import Complex, Matrix, Vector, axpy, from_parts, parts, rows
+from pydslash.kernels.trace import Item, Value
+from pydslash.layout.field import Field, Layout, View
+from pydslash.layout.links import PLANES, Axis, Links, LinkView
+from pydslash.layout.relayout import Elsewhere, elsewhere
+from pydslash.wilson.gamma import GAMMAS
+
+_BELOW = [(i, j) for i in range(6) for j in range(i)]
+_BLOCK = 3 + len(_BELOW)
+
+
+class Uniform(NamedTuple):
+    """A multiple of the identity, inside a kernel."""
+
+    value: Any
+
+    def times(self, item: Item, factor: float, v: Vector, plus: Vector | None = None) -> Vector:
+        """factor A v, + `plus` if given."""
+        scale = (self.value * factor).to(v[0].re.type)
+        return [number * scale for number in v] if plus is None else axpy(scale, v, plus)
+
+
+class Blocks(NamedTuple):
+    """The two blocks of each site, inside a kernel."""
+
+    field: View
+
+    def times(self, item: Item, factor: float, v: Vector, plus: Vector | None = None) -> Vector:
+        """factor A v, + `plus` if given."""
+        result: list[Complex] = []
+        for chirality, half in enumerate(rows(v, 6)):
+            start = chirality * _BLOCK
+            diagonal = parts(self.field.load(item, range(start, start + 3)))
+            sums = [(number * entry).map(Value.settled) for number, entry in zip(half, diagonal, strict=True)]
+            for index, (i, j) in enumerate(_BELOW, start + 3):
+                (entry,) = self.field.load(item, [index])
+                sums[i] = sums[i].plus(entry, half[j]).map(Value.settled)
+                sums[j] = sums[j].plus(entry.conjugate(), half[i]).map(Value.settled)
+            result += sums
+        if plus is not None:
+            return axpy(factor, result, plus)
+        return result if factor == 1 else [number * factor for number in result]
+
+
+Diagonal = Uniform | Blocks
+
+
+def _packed(block: Matrix) -> list[Complex]:
+    return [*from_parts([block[i][i].re for i in range(6)]), *(block[i][j] for i, j in _BELOW)]
+
+
+def _add_plane(
+    item: Item, term: View, links: LinkView, mu: Axis, nu: Axis, spin: tuple[Value, ...]
+) -> None:
+    """Add spin x (Q - Q^+), where `spin` holds the two 2x2 blocks of a spin matrix."""
+    loop = [(mu, 1), (nu, 1), (mu, -1), (nu, -1)]
+    q, *leaves = (links.path(item, loop[turn:] + loop[:turn]) for turn in range(4))
+    for leaf in leaves:
+        q = [[a + b for a, b in zip(*pair, strict=True)] for pair in zip(q, leaf, strict=True)]
+    f = [[q[a][b] - q[b][a].conjugate() for b in range(3)] for a in range(3)]
+    added: list[Complex] = []
+    for s in map(lambda block: rows(block, 2), rows(from_parts(spin), 4)):
+        added += _packed([[s[i // 3][j // 3] * f[i % 3][j % 3] for j in range(6)] for i in range(6)])
+    term.store(item, [a + b for a, b in zip(term.load(item), added, strict=True)])
+
+
+def clover_term(links: Links, space: float, time: float) -> Field:
+    """A without its mass. The gauge field keeps the latest, for the next mass."""
+    if links.derived.get(clover_term, [None])[0] != (space, time):
+        term = Field(links.layout, "double", size=2 * _BLOCK).zero()
+        for mu, nu in PLANES:
+            matrix = -(time if nu == 3 else space) / 16 * GAMMAS[mu] @ GAMMAS[nu]
+            spin = tuple(np.array([matrix[:2, :2], matrix[2:, 2:]]).view(float).ravel().tolist())
+            view = links.view(links.layout.geometry)
+            term.bind(_add_plane, term, view, links.axis(mu), links.axis(nu), spin).run()
+        links.derived[clover_term] = (space, time), term
+    found: Field = links.derived[clover_term][1]
+    return found
+
+
+def _inverse(diagonal: list[Value], below: Sequence[Complex]) -> tuple[list[Value], Vector]:
+    """Sweep each pivot in turn, which keeps the matrix Hermitian and ends in minus its inverse."""
+    a = dict(zip(_BELOW, below, strict=True))
+    for k in range(6):
+        pivot = 1 / diagonal[k]
+        column = {i: a[i, k] if i > k else a[k, i].conjugate() for i in range(6) if i != k}
+        scaled = {i: entry * pivot for i, entry in column.items()}
+        for i in column:
+            diagonal[i] = diagonal[i] - (scaled[i] * column[i].conjugate()).re
+            for j in (j for j in column if j < i):
+                a[i, j] = a[i, j].plus(-scaled[i], column[j].conjugate())
+            a[max(i, k), min(i, k)] = scaled[i] if i > k else scaled[i].conjugate()
+        diagonal[k] = -pivot
+    return [-entry for entry in diagonal], [-a[key] for key in _BELOW]
+
+
+def _with_mass(item: Item, out: View, term: Elsewhere, mass: Value, inverted: bool) -> None:
+    numbers: list[Complex] = []
+    for block in rows(term.load(item), _BLOCK):
+        diagonal, below = [entry + mass for entry in parts(block[:3])], block[3:]
+        if inverted:
+            diagonal, below = _inverse(diagonal, below)
+        numbers += [*from_parts(diagonal), *below]
+    out.store(item, numbers)
+
+
+def clover_blocks(term: Field, diagonal: float, layout: Layout, precision: str, inverted: bool) -> Blocks:
+    """A or its inverse, for the columns of `layout` to share."""
+    field = Field(layout.shared(), precision, size=2 * _BLOCK)
+    field.bind(_with_mass, field.overwritten(), elsewhere(term, field), diagonal, inverted).run()
+    return Blocks(field.traced)

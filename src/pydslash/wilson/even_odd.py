@@ -1,0 +1,113 @@
+"""The even-odd form of M x = b, which leaves a system on the odd sites alone.
+
+    S = A_o - Dslash A_e^-1 Dslash / 4,        x_e = A_e^-1 (b_e + Dslash x_o / 2)
+
+With x_e so chosen, the residual of M on the odd sites is the residual of S. The `balanced` form
+A_o^-1 S converges faster with a clover term, but has no cheap adjoint.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from pydslash.kernels.complex import Vector, axpy, norm2
+from pydslash.kernels.trace import Item
+from pydslash.layout.columns import Pass
+from pydslash.layout.field import Field, View
+from pydslash.layout.geometry import EVEN, ODD
+from pydslash.wilson.diagonal import Diagonal
+from pydslash.wilson.hopping import Hopping
+from pydslash.wilson.operator import Wilson
+
+Tally = Callable[..., None]
+
+
+def _eliminate(item: Item, hop: Vector, out: View, inverse: Diagonal) -> None:
+    out.store(item, inverse.times(item, 1, hop))
+
+
+def _complete(
+    item: Item,
+    hop: Vector,
+    out: View,
+    source: View,
+    diagonal: Diagonal,
+    balanced: bool,
+    tally: Tally,
+    others: tuple[Any, ...],
+) -> None:
+    p = source.load(item)
+    if balanced:
+        result = diagonal.times(item, -0.25, hop, plus=p)
+    else:
+        result = axpy(-0.25, hop, diagonal.times(item, 1, p))
+    tally(item, result, p, *others)
+    out.store(item, result)
+
+
+class Schur:
+    """S, or A_o^-1 S if `balanced`, on odd fields. `scratch` is an even field like them."""
+
+    def __init__(self, dirac: Wilson, scratch: Field, balanced: bool) -> None:
+        self.dirac, self.scratch, self.balanced = dirac, scratch, balanced
+
+    def bind(self, out: Field, source: Field, tally: Tally, *others: Any, adjoint: bool = False) -> Pass:
+        """out = S source, with the sums that `tally(item, out, source, *others)` forms on the way."""
+        assert not (adjoint and self.balanced)
+        dirac, scratch, adjoint = self.dirac, self.scratch, adjoint != self.dirac.adjoint
+        inward = (_eliminate, scratch.overwritten(), dirac.diagonal(source, inverted=True))
+        diagonal = dirac.diagonal(source, inverted=self.balanced)
+        outward = (_complete, out.overwritten(), source, diagonal, self.balanced, tally, others)
+        steps = dirac.hopping.steps(source, EVEN, *inward, adjoint=adjoint)
+        steps += dirac.hopping.steps(scratch, ODD, *outward, adjoint=adjoint)
+        return Pass(source.layout, steps)
+
+
+def _even_sites(item: Item, hop: Vector, x: View, b: View, diagonal: Diagonal, inverse: Diagonal) -> None:
+    target = axpy(0.5, hop, b.load(item))
+    solution = inverse.times(item, 1, target)
+    x.store(item, solution)
+    item.add_to_sums([norm2(diagonal.times(item, -1, solution, plus=target))])
+
+
+def _residual(
+    item: Item, hop: Vector, r: View, x: View, b: View, diagonal: Diagonal, inverse: Diagonal | None
+) -> None:
+    residual = diagonal.times(item, -1, x.load(item), plus=axpy(0.5, hop, b.load(item)))
+    item.add_to_sums([norm2(residual)])
+    r.store(item, residual if inverse is None else inverse.times(item, 1, residual))
+
+
+def _exact_hopping(dirac: Wilson) -> Hopping:
+    """The hopping term with the links as read, whatever compression the operator was given."""
+    return Hopping(dirac.gauge.links, dirac.action.boundary, dirac.action.spatial_weight, 18)
+
+
+def residual_field(dirac: Wilson, x: Field, b: Field) -> Field:
+    """b - M x on all sites, in double precision and with the links as read."""
+    r = Field(x.layout, "double")
+    finish = (_residual, r.overwritten(), x, b, dirac.diagonal(x), None)
+    Pass(x.layout, _exact_hopping(dirac).steps(x, None, *finish, adjoint=dirac.adjoint))()
+    return r
+
+
+class System:
+    """M x = b in double precision. A solver improves the odd sites of `x`, then calls `settle`."""
+
+    def __init__(self, dirac: Wilson, x: Field, b: Field) -> None:
+        self.dirac, self.x, self.b = dirac, x, b
+        self.r = Field(x.layout, "double", ODD)
+
+    def settle(self, balanced: bool) -> np.ndarray:
+        """Complete x on the even sites, and return each column's ||b - M x|| over all sites.
+
+        `r` becomes the residual of the Schur form.
+        """
+        dirac, x, b = self.dirac, self.x, self.b
+        hop = partial(_exact_hopping(dirac).steps, x, adjoint=dirac.adjoint)
+        diagonal, inverse = dirac.diagonal(x), dirac.diagonal(x, inverted=True)
+        steps = hop(EVEN, _even_sites, x.overwritten(), b, diagonal, inverse)
+        steps += hop(ODD, _residual, self.r.overwritten(), x, b, diagonal, inverse if balanced else None)
+        return np.asarray(np.sqrt(Pass(x.layout, steps)().sums.get()[0]))

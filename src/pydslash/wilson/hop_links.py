@@ -1,0 +1,82 @@
+"""Links as the stencil reads them: all eight legs of each site, in the order of its sites."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from pydslash.errors import InputError
+from pydslash.kernels.buffer import Buffer, Records
+from pydslash.kernels.complex import Complex, Vector, flat, third_row
+from pydslash.kernels.trace import Item, Value
+from pydslash.layout.field import Layout
+from pydslash.layout.links import NOT_SU3, Axis, Links, LinkView
+from pydslash.layout.storage import Storage
+
+Compression = int | str
+COMPRESSIONS = ("auto", 18, 12)
+
+# How far the third row may be from SU(3)'s for "auto" to drop it.
+_WORKING_PRECISION = {"double": 2e-15, "single": 5e-7, "half": 2e-5}
+_FEW_COLUMNS = 2
+_CACHED_SITES = 10_000
+
+
+class HopLinks(NamedTuple):
+    """U_mu(x) for each forward leg, and U_mu(x - mu) for each backward one."""
+
+    buffer: Buffer
+    storage: Storage
+
+    def unpacked(self, site: Value, leg: int) -> dict[int, Complex]:
+        """The entries that cost arithmetic, by 3 * row + column. Others are read when needed."""
+        stored: Vector = self.storage.load(self.buffer, site * 8 + leg)
+        entries = dict(enumerate(stored)) if self.storage.precision == "half" else {}
+        if self.storage.size == 6:
+            entries |= dict(enumerate(third_row(stored[:3], stored[3:]), start=6))
+        return {index: entry.map(Value.settled) for index, entry in entries.items()}
+
+    def entry(self, site: Value, leg: int, index: int) -> Complex:
+        return self.storage.load(self.buffer, site * 8 + leg, [index])[0]
+
+
+def check_compression(links: Links, compression: Compression) -> None:
+    if compression == 12 and links.quality.third_row > NOT_SU3:
+        raise InputError(
+            f"compression=12 rebuilds each link's third row as in SU(3), but these links differ "
+            f'from that by up to {links.quality.third_row:.1e}; use 18 or "auto"'
+        )
+
+
+def link_storage(links: Links, count: int, precision: str, compression: Compression) -> Storage:
+    """How to store the links for `count` columns."""
+    on_cpu = links.lattice.device.name == "cpu"
+    # A CPU unpacks a link for less than it costs to fetch, but only from memory and for few columns.
+    packs = not on_cpu or (count <= _FEW_COLUMNS and links.lattice.local_volume > _CACHED_SITES)
+    if compression == "auto":
+        exact = links.quality.third_row <= _WORKING_PRECISION[precision]
+        compression = 12 if exact and packs else 18
+    if precision == "half" and not (packs and links.quality.largest < 1 + NOT_SU3):
+        precision = "single"
+    return Storage(precision, int(compression) // 2, bounded=True)
+
+
+def _copy(item: Item, target: HopLinks, links: LinkView, offsets: Buffer) -> None:
+    leg = item.block
+    link = flat(links.link(item, Axis(offsets.load(leg), leg)))
+    target.storage.store(target.buffer, item.site * 8 + leg, link[: target.storage.size])
+
+
+def hop_links(links: Links, layout: Layout, storage: Storage) -> HopLinks:
+    """Made once for each gauge field, geometry and storage, and shared by its operators."""
+    geometry, device = layout.geometry, layout.lattice.device
+    key = (geometry, storage)
+    if key not in links.derived:
+        buffer = device.allocate(16 * geometry.size, storage.records(geometry.sublattices))
+        axes = [links.axis(mu) for mu in range(4)]
+        offsets = [[axis.start.number, axis.start.number - axis.step.number] for axis in axes]
+        arguments = links.view(geometry), device.table(np.array(offsets), Records("i64"))
+        result = HopLinks(buffer, storage)
+        layout._replace(sources=1, blocks=8).bind(_copy, geometry.sites(), result, *arguments).run()
+        links.derived[key] = result
+    found: HopLinks = links.derived[key]
+    return found

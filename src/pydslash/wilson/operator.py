@@ -1,0 +1,156 @@
+"""The public Wilson operator, M = A - Dslash / 2, where A holds the mass and the clover term."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Hashable, Sequence
+from functools import partial
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from pydslash.errors import InputError
+from pydslash.gauge.gauge import Gauge
+from pydslash.kernels.complex import Vector, axpy
+from pydslash.kernels.trace import Item
+from pydslash.layout.columns import Pass
+from pydslash.layout.field import Field, Layout, View
+from pydslash.layout.spinor import Spinor, check_spinor
+from pydslash.layout.storage import checked_precision
+from pydslash.wilson.action import Action, Pair
+from pydslash.wilson.diagonal import Diagonal, Uniform, clover_blocks, clover_term
+from pydslash.wilson.hop_links import Compression
+from pydslash.wilson.hopping import Hopping
+
+if TYPE_CHECKING:
+    from scipy.sparse.linalg import LinearOperator
+
+_REMEMBERED_CALLS = 16
+
+
+def _hop_alone(item: Item, hop: Vector, out: View) -> None:
+    out.store(item, hop)
+
+
+def _whole(item: Item, hop: Vector, out: View, psi: View, diagonal: Diagonal) -> None:
+    out.store(item, axpy(-0.5, hop, diagonal.times(item, 1, psi.load(item))))
+
+
+class Wilson:
+    """The Wilson or Wilson-clover Dirac operator on a gauge field.
+
+    Give `mass`, or `kappa` = 1 / (2 (4 + mass)); the normalisation is M = 4 + mass - Dslash / 2
+    either way. `csw` is the clover coefficient, or a pair (space, time). `anisotropy` is a pair
+    (xi0, nu). `boundary` holds the phases of the forward hops across the edges in x, y, z and t.
+
+    `precision` is that of the spinors that `@` and `dslash` take; a solve always ends in double.
+    `compression` is the number of reals stored for each link: 18, 12, or "auto", which takes 12
+    where that is faster and the links are SU(3) to working precision.
+
+    Operators on one gauge field share what they derive from it, so another mass costs little.
+    """
+
+    def __init__(
+        self,
+        gauge: Gauge,
+        kappa: float | None = None,
+        *,
+        mass: float | None = None,
+        csw: float | Pair = 0.0,
+        boundary: Sequence[complex] = (1, 1, 1, -1),
+        anisotropy: Pair | None = None,
+        precision: str = "double",
+        compression: Compression = "auto",
+    ) -> None:
+        if not isinstance(gauge, Gauge):
+            raise InputError(f"Wilson needs a Gauge, such as load_gauge returns, not {gauge!r}")
+        self.gauge, self.lattice = gauge, gauge.lattice
+        self.action = action = Action.of(kappa, mass, csw, anisotropy, boundary)
+        self.precision, self.adjoint = checked_precision(precision), False
+        self.hopping = Hopping(gauge.links, action.boundary, action.spatial_weight, compression)
+        self._diagonals: dict[Hashable, Diagonal] = {}
+        self._calls: dict[Hashable, Pass] = {}
+
+    @property
+    def mass(self) -> float:
+        """The bare mass."""
+        return self.action.mass
+
+    @property
+    def kappa(self) -> float:
+        """1 / (2 (4 + mass))."""
+        return 1 / (2 * (4 + self.mass))
+
+    @property
+    def H(self) -> Wilson:  # noqa: N802
+        """The Hermitian conjugate, which can be applied and solved like the operator itself."""
+        other = copy.copy(self)
+        other.adjoint = not self.adjoint
+        return other
+
+    def __matmul__(self, psi: Spinor) -> Spinor:
+        return self.apply(psi)
+
+    def apply(self, psi: Spinor, out: Spinor | None = None) -> Spinor:
+        """M psi, as `self @ psi`, written to `out` if that is given."""
+        return self._call(psi, out, whole=True)
+
+    def dslash(self, psi: Spinor, out: Spinor | None = None) -> Spinor:
+        """The hopping term alone, on both parities, written to `out` if that is given."""
+        return self._call(psi, out, whole=False)
+
+    def _call(self, psi: Spinor, out: Spinor | None, whole: bool) -> Spinor:
+        source = check_spinor("the field", psi, self.lattice, self.precision).field
+        if out is None:
+            out = Spinor(Field(source.layout, self.precision), psi.batched)
+        target = check_spinor("out", out, self.lattice, self.precision, source.columns).field
+        if target is source:
+            raise InputError("out must not be the field that the operator acts on")
+        # Binding costs more than a small lattice's kernel. It depends on addresses, not on contents.
+        addresses = source.traced.buffer.address, target.traced.buffer.address
+        key = (addresses, source.columns, whole, self.adjoint)
+        call = self._calls.get(key)
+        if call is None:
+            if len(self._calls) >= _REMEMBERED_CALLS:
+                self._calls.clear()
+            call = self._calls[key] = self._bind(source, target, whole)
+        call()
+        return out
+
+    def _bind(self, source: Field, target: Field, whole: bool) -> Pass:
+        finish = (_whole, target.overwritten(), source, self.diagonal(source)) if whole else None
+        arguments = finish or (_hop_alone, target.overwritten())
+        call = Pass(source.layout, self.hopping.steps(source, None, *arguments, adjoint=self.adjoint))
+        call.release(source.traced.buffer, target.traced.buffer)
+        return call
+
+    def diagonal(self, like: Field, inverted: bool = False) -> Diagonal:
+        """A or its inverse, for kernels on fields with this layout and precision."""
+        action = self.action
+        if not action.has_clover:
+            return Uniform(1 / action.diagonal if inverted else action.diagonal)
+        precision = "double" if like.precision == "double" else "single"
+        key = (like.layout.geometry, precision, inverted)
+        if key not in self._diagonals:
+            term = clover_term(self.gauge.links, action.csw_space / action.xi0, action.csw_time)
+            layout: Layout = like.layout
+            self._diagonals[key] = clover_blocks(term, action.diagonal, layout, precision, inverted)
+        return self._diagonals[key]
+
+    def linear_operator(self) -> LinearOperator:
+        """M for SciPy's solvers and eigensolvers, on flattened arrays `[t, z, y, x, 4, 3]`."""
+        from scipy.sparse.linalg import LinearOperator
+
+        size, shape = 12 * self.lattice.volume, (*self.lattice.dims[::-1], 4, 3)
+
+        def product(dirac: Wilson, vectors: np.ndarray) -> np.ndarray:
+            columns = np.asarray(vectors).reshape(size, -1).T.reshape(-1, *shape)
+            result = dirac @ Spinor.from_array(self.lattice, columns, self.precision)
+            return result.to_array().reshape(-1, size).T
+
+        forward, backward = partial(product, self), partial(product, self.H)
+        dtype = np.complex128 if self.precision == "double" else np.complex64
+        return LinearOperator((size, size), forward, backward, forward, dtype, backward)
+
+    def __repr__(self) -> str:
+        return f"<Wilson{'.H' * self.adjoint}: {self.action}, {self.precision}, on {self.lattice}>"
