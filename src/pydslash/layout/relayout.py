@@ -54,7 +54,7 @@ def relayout(
     add: bool = False,
 ) -> Field:
     """target[i] = weights[i] * source[columns[i]], or += if `add`, on the sites that both have."""
-    sites = min(target.sites, source.sites, key=len)
+    sites = target.layout.geometry.sites(source.parity if target.parity is None else target.parity)
     view = target.traced if add else target.overwritten()
     target.layout.bind(_relayout, sites, view, elsewhere(source, target, columns, weights), add).run()
     return target
