@@ -82,11 +82,10 @@ class Buffer:
         name = "scatter" if record.varying else "store"
         perform(name, record, *operands, detail=Access(self, 0, streaming))
 
-    def prefetch(self, record: Value, part: int = 0, parts: int = 1, count: int = 1) -> None:
-        """Ask for one of `parts` equal shares of `count` records, which need not exist."""
-        lines = -(-count * self.records.bytes // CACHE_LINE)
-        for line in range(lines * part // parts, lines * (part + 1) // parts):
-            perform("prefetch", record, detail=(self, line * CACHE_LINE))
+    def prefetch(self, record: Value, count: int = 1, purpose: object = None) -> None:
+        """Ask for records, which need not exist, once for each purpose and at no fixed time."""
+        for offset in range(0, count * self.records.bytes, CACHE_LINE):
+            perform("prefetch", record, detail=(self, offset, purpose))
 
 
 def address_of(array: Array) -> int:

@@ -289,7 +289,7 @@ class _Emitter:
                 self.lines.append(f"store {entry}, ptr {self.component(buffer, start, component)}")
 
     def emit_prefetch(self, op: Operation) -> None:
-        buffer, offset = op.detail
+        buffer, offset, _ = op.detail
         record = self.record(buffer, self.typed(op.operands[0], False))
         pointer = self.let(f"getelementptr i8, ptr {record}, i64 {offset}")
         self.declarations.add("declare void @llvm.prefetch.p0(ptr, i32, i32, i32)")

@@ -68,7 +68,7 @@ def record(kernel: Kernel, lanes: int, arguments: tuple[Any, ...]) -> Program:
         kernel(item, *_replace_parameters(arguments, symbol))
     finally:
         RECORDING.reset(token)
-    return Program(kernel.__name__.strip("_"), lanes, parameters, _needed(operations))
+    return Program(kernel.__name__.strip("_"), lanes, parameters, _spread_prefetches(operations))
 
 
 def _needed(operations: list[Operation]) -> list[Operation]:
@@ -80,3 +80,27 @@ def _needed(operations: list[Operation]) -> list[Operation]:
             used.update(operand.name for operand in operation.operands)
             kept.append(operation)
     return kept[::-1]
+
+
+def _spread_prefetches(operations: list[Operation]) -> list[Operation]:
+    """Space the prefetches evenly through the work: a burst of them stalls the core."""
+    requests = list({op.detail: op for op in operations if op.name == "prefetch"}.values())
+    work = _needed([op for op in operations if op.name != "prefetch"])
+    waiting = {op.result.name: op for op in operations if op.result is not None}
+    ordered: list[Operation] = []
+
+    def place(operation: Operation) -> None:
+        for operand in operation.operands:
+            if operand.name in waiting:
+                place(waiting.pop(operand.name))
+        ordered.append(operation)
+
+    depth = placed = 0
+    for done, operation in enumerate(work):
+        while not depth and placed * len(work) <= done * len(requests) and placed < len(requests):
+            place(requests[placed])
+            placed += 1
+        if operation.result is None or waiting.pop(operation.result.name, None):
+            ordered.append(operation)
+        depth += {"if": 1, "end": -1}.get(operation.name, 0)
+    return ordered

@@ -20,6 +20,8 @@ from pydslash.layout.lattice import Lattice
 from pydslash.layout.storage import Storage, real_type
 
 
+import os
+AHEAD=lambda:int(os.environ.get('AH',1))
 class Layout(NamedTuple):
     """`blocks` of `sources` columns each. Fields with one layout can meet in a kernel."""
 
@@ -66,14 +68,15 @@ class View(NamedTuple):
 
     def load(self, item: Item, indices: Sequence[int] | None = None) -> list[Complex]:
         """The site's numbers, or some of them. The next site's are fetched meanwhile."""
-        record, size = self.record(item.block, item.site), self.storage.size
-        chosen = range(size) if indices is None else indices
-        for index in chosen:
-            self.buffer.prefetch(record + 1, index, size)
-        return self.storage.load(self.buffer, record, chosen)
+        record = self.record(item.block, item.site)
+        self.buffer.prefetch(record + AHEAD())
+        return self.storage.load(self.buffer, record, indices)
 
     def store(self, item: Item, numbers: Vector) -> None:
-        self.storage.store(self.buffer, self.record(item.block, item.site), numbers, self.streaming)
+        record = self.record(item.block, item.site)
+        if not self.streaming:
+            self.buffer.prefetch(record + AHEAD())
+        self.storage.store(self.buffer, record, numbers, self.streaming)
 
     def gather(self, column: Value, place: Value) -> list[Complex]:
         """For each lane, any column at any of the geometry's `places`."""
@@ -116,7 +119,7 @@ class Field:
         """The view for a kernel that writes the field without reading it."""
         device, buffer = self.layout.lattice.device, self.traced.buffer
         large = 0 < device.cache_bytes < 2 * buffer.array.nbytes
-        return self.traced._replace(streaming=large)
+        return self.traced._replace(streaming=large and os.environ.get('NT','1')=='1')
 
     def bind(self, kernel: Kernel, *arguments: Any) -> Launch:
         """A launch over this field's sites and columns."""

@@ -1,9 +1,10 @@
 """How complex numbers are kept in memory at each precision.
 
 "half" packs the real and imaginary parts into one 32-bit word as fixed-point numbers, and adds
-one word to each record for their common scale. A record is exact to 3e-5 of its largest part,
+one word to each record for their common scale. A record is exact to 6e-5 of its largest part,
 however small that is (down to 1e-28), so a decaying field keeps its tail. The parts leave one bit
-spare, so that the stencil can add two words before it converts them.
+spare, so that the stencil can add two words before it converts them. The whole word is read as the
+real part: its low half is no larger than the rounding.
 """
 
 from collections.abc import Iterable
@@ -20,7 +21,6 @@ PRECISIONS = ("double", "single", "half")
 _LARGEST = 2**14 - 2
 _SMALLEST_SCALE = 1e-28
 _ROUNDER = 1.5 * 2**23  # adding this to a float leaves its nearest integer in the low bits
-_ROUNDER_BITS = 0x4B400000
 
 
 class Storage(NamedTuple):
@@ -88,12 +88,10 @@ class Storage(NamedTuple):
             largest = maximum(reduce(maximum, chains), _SMALLEST_SCALE)
             gain = _LARGEST / largest
             scale = [(largest * (1 / (_LARGEST * 2**16))).bits("i32")]
-        words = []
+        words, high_gain = [], gain * 2**16
         for re, im in zip(values[::2], values[1::2], strict=True):
-            low = fma(im, gain, _ROUNDER)
-            # The whole word is read as the real part, so that is rounded with the low half in mind.
-            high = fma(re, gain, (_ROUNDER - low) * 2**-16) + _ROUNDER
-            words.append((high.bits("i32") << 16) + (low.bits("i32") - _ROUNDER_BITS))
+            high, low = (re * high_gain).to("i32"), fma(im, gain, _ROUNDER).bits("i32")
+            words.append(((high & -(2**16)) | (low & (2**16 - 1))).settled())
         return words + scale
 
 

@@ -16,7 +16,6 @@ from pydslash.kernels.trace import Item, Value, maximum, select
 from pydslash.layout.columns import Pass, PerColumn, bind_columns, numbers_of
 from pydslash.layout.field import Field, View
 from pydslash.layout.noise import Stream, fill_with_noise
-from pydslash.layout.relayout import Elsewhere
 from pydslash.solvers.krylov import Krylov, Operator, complex_numbers, report, usable
 import os
 _LEAST_COSINE = float(os.environ.get("COS", 0.7))
@@ -71,8 +70,8 @@ def _full_step(item: Item, x: View, r: View, p: View, v: View, t: View, scalars:
     p.store(item, direction)
 
 
-def _replace(item: Item, r: View, p: View, w: View, true: Elsewhere, fresh: bool) -> None:
-    new = [number.to(r.storage.real) for number in true.load(item)]
+def _replace(item: Item, r: View, p: View, w: View, true: View, fresh: bool) -> None:
+    new = true.load(item)
     p.store(item, new if fresh else axpy(1, axpy(-1, r.load(item), new), p.load(item)))
     r.store(item, new)
     item.add_to_sums([*parts([inner(w.load(item), new)]), norm2(new)])
@@ -99,7 +98,7 @@ class BiCGStab(Krylov):
             Pass(layout, [r.bind(_full_step, x, r, p, v, t, scalars)]),
         ]
 
-    def replace_residual(self, true: Elsewhere, fresh: bool) -> np.ndarray:
+    def replace_residual(self, true: Field, fresh: bool) -> np.ndarray:
         launch = self.r.bind(_replace, self.r, self.p, self.w, true, fresh)
         sums = Pass(self.r.layout, [launch])().sums.get()
         self.carried.set(sums[:2])

@@ -13,7 +13,6 @@ from pydslash.kernels.complex import Complex, Vector, axpy, inner, norm2, parts
 from pydslash.kernels.trace import Item
 from pydslash.layout.columns import Pass, PerColumn, bind_columns, numbers_of
 from pydslash.layout.field import Field, View
-from pydslash.layout.relayout import Elsewhere
 from pydslash.solvers.krylov import Krylov, Operator, complex_numbers, report, usable
 
 
@@ -49,7 +48,7 @@ def _step(item: Item, x: View, r: View, p: View, q: View, alphas: Buffer) -> Non
     r.store(item, axpy(-alpha, q.load(item), r.load(item)))
 
 
-def _replace(item: Item, r: View, true: Elsewhere) -> None:
+def _replace(item: Item, r: View, true: View) -> None:
     new = true.load(item)
     r.store(item, new)
     item.add_to_sums([norm2(new)])
@@ -73,7 +72,7 @@ class CG(Krylov):
             Pass(layout, [r.bind(_step, x, r, p, q, alpha)]),
         ]
 
-    def replace_residual(self, true: Elsewhere, fresh: bool) -> np.ndarray:
+    def replace_residual(self, true: Field, fresh: bool) -> np.ndarray:
         if fresh:
             self.p.zero()
         return np.asarray(Pass(self.r.layout, [self.r.bind(_replace, self.r, true)])().sums.get()[0])

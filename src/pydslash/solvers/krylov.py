@@ -15,11 +15,10 @@ from pydslash.kernels.complex import Complex, from_parts, norm2
 from pydslash.kernels.trace import Item, Value, select
 from pydslash.layout.columns import Pass, PerColumn, Step, numbers_of
 from pydslash.layout.field import Field, View
-from pydslash.layout.relayout import Elsewhere
 
 
 class Operator(Protocol):
-    def bind(self, out: Field, source: Field, tally: Any, *others: Any, adjoint: bool = False) -> Pass: ...
+    def bind(self, out: Field, source: Field, *tally: Any, adjoint: bool = False) -> Pass: ...
 
 
 def usable(coefficient: Complex, item: Item, progress: Buffer) -> Complex:
@@ -59,7 +58,7 @@ class Krylov(ABC):
         """Bind the `steps` of an iteration."""
 
     @abstractmethod
-    def replace_residual(self, true: Elsewhere, fresh: bool) -> np.ndarray:
+    def replace_residual(self, true: Field, fresh: bool) -> np.ndarray:
         """Go on from this residual, in the same Krylov space unless `fresh`; return its square."""
 
     def iterate(self) -> np.ndarray:

@@ -7,14 +7,14 @@ the iterated one, within the same Krylov space. Columns that are done then leave
 
 from collections.abc import Callable
 
-import numpy as np
+import numpy as np, os
 
 from pydslash.layout.field import Field, Layout
 from pydslash.layout.geometry import EVEN, ODD
-from pydslash.layout.relayout import elsewhere, relayout
+from pydslash.layout.relayout import relayout
 from pydslash.solvers.krylov import Krylov
 from pydslash.solvers.watch import DIVERGED, Watch
-from pydslash.wilson.even_odd import Schur, System
+from pydslash.wilson.even_odd import Neumann, Schur, System
 
 _START = 2.0**20  # the residual's first norm, which centres its squares in single precision's range
 _AIM = 0.9  # of the goal, so that the true residual seldom just misses it
@@ -64,7 +64,8 @@ class ReliableIteration:
             p, second = relayout(second, p, kept, weights), p
             carried = self.method.carried.get()[:, kept]
         self.fields, self.x = [r, p, first, second], self.x.narrowed(blocks)
-        operator = Schur(self.system.dirac, self.scratch.narrowed(blocks), self.method_type.balanced)
+        dirac, scratch = self.system.dirac, self.scratch.narrowed(blocks)
+        self.operator = operator = Neumann(dirac, scratch, int(os.environ.get("DEG", 1))) if self.method_type.balanced else Schur(dirac, scratch)
         self.method: Krylov = self.method_type(operator, self.x, r, p, (first, second))
         if not fresh:
             self.method.carried.set(carried)
@@ -74,8 +75,9 @@ class ReliableIteration:
     ) -> None:
         """Go on until the residuals need replacing, or enough columns are done to drop a block."""
         watch, method, columns = self.watch, self.method, self.columns
-        true = elsewhere(self.system.r, method.r, columns, (self.scales * wanted)[columns])
-        start2 = method.replace_residual(true, fresh)
+        first, second = self.fields[2:]
+        relayout(first, self.system.r, columns, (self.scales * wanted)[columns])
+        start2 = method.replace_residual(self.operator.precondition(second, first), fresh)
         self.x.zero()
         with np.errstate(all="ignore"):
             units2 = start2 / watch.true[columns] ** 2  # the squared residual that meets the goal

@@ -111,10 +111,10 @@ class _Hop:
         self.item, self.legs, self.neighbours = item, legs, legs.neighbours
         self.groups = [(0,), (1,)] if legs.spins_apart else [(0, 1)]
         self.unpacked: dict[int, dict[int, Complex]] = {}
-        self.steps = 0
 
     def total(self) -> list[Complex]:
         total: Sums = {}
+        self.fetch_ahead()
         if self.legs.spins_apart:  # now, while no sums occupy the registers
             self.unpacked = {leg: self.legs.links.unpacked(self.item.site, leg) for leg in range(8)}
         for spins in self.groups:
@@ -154,7 +154,6 @@ class _Hop:
         entry = self.neighbours.entry(site, leg)
         unpacked = self.unpacked.get(leg) or links.unpacked(site, leg)
         for j in range(3):
-            self.fetch_ahead()
             half = self.legs.half_spinor(self.item, entry, leg, spins, j)
             for i in range(3):
                 index = 3 * j + i if leg % 2 else 3 * i + j
@@ -165,18 +164,11 @@ class _Hop:
                     sums[spin, i] = term.map(Value.settled)
 
     def fetch_ahead(self) -> None:
-        """Ask for a share of what the next site needs, so that requests spread through the work."""
-        ahead, field, links = self.item.site + 1, self.neighbours.field, self.legs.links
-        steps = 24 * len(self.groups)
-        links.buffer.prefetch(ahead * 8, self.steps, steps, count=8)
-        share = steps // len(_FAR_LEGS)
-        turn, part = divmod(self.steps, share)
-        if turn < len(_FAR_LEGS):
-            if part == 0:
-                there = self.neighbours.entry(ahead, _FAR_LEGS[turn]) >> EDGE_BITS
-                self.fetching = field.record(self.item.block, there)
-            field.buffer.prefetch(self.fetching, part, share)
-        self.steps += 1
+        ahead, field = self.item.site + 1, self.neighbours.field
+        self.legs.links.buffer.prefetch(ahead * 8, count=8)
+        for leg in _FAR_LEGS:
+            there = self.neighbours.entry(ahead, leg) >> EDGE_BITS
+            field.buffer.prefetch(field.record(self.item.block, there), purpose=leg)
 
 
 def stencil(item: Item, legs: Legs, finish: Finish, arguments: tuple[Any, ...]) -> None:
