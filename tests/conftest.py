@@ -28,7 +28,10 @@ def reference_data():
 @pytest.fixture(scope="session")
 def correlators(reference_data):
     cases = json.loads((reference_data / "correlators.json").read_text())
-    return {name: case | {"gauge": reference_data / "gauge" / case["gauge"]} for name, case in cases.items()}
+    return {
+        name: case | {"gauge": reference_data / "gauge" / case["gauge"]}
+        for name, case in cases.items()
+    }
 
 
 @functools.cache

@@ -110,7 +110,9 @@ def _compiled(source, name):
     types = [parameter.strip().rsplit(" ", 1)[0] for parameter in declared]
     arguments = ", ".join(f"*({type}*)(words + {8 * i})" for i, type in enumerate(types))
     text = PRELUDE + source + LOOP % (name, arguments)
-    library = cache.directory() / f"shim-{hashlib.sha256((COMPILER + text).encode()).hexdigest()}.so"
+    library = (
+        cache.directory() / f"shim-{hashlib.sha256((COMPILER + text).encode()).hexdigest()}.so"
+    )
     if not library.exists():
         library.parent.mkdir(parents=True, exist_ok=True)
         draft = library.with_suffix(f".{uuid.uuid4().hex}")

@@ -1,8 +1,8 @@
 """Lattice QCD quark propagators on CPUs and GPUs, in pure Python.
 
-    gauge = pydslash.load_gauge("cfg.ildg")
-    dirac = pydslash.Wilson(gauge, kappa=0.155)
-    pion = pydslash.meson(pydslash.propagator(dirac))
+gauge = pydslash.load_gauge("cfg.ildg")
+dirac = pydslash.Wilson(gauge, kappa=0.155)
+pion = pydslash.meson(pydslash.propagator(dirac))
 """
 
 import importlib
@@ -18,6 +18,7 @@ from pydslash.errors import (
     MemoryBudgetError,
 )
 from pydslash.parallel.launcher import end_job_on_errors
+from pydslash.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from pydslash.gauge.gauge import Gauge
@@ -26,12 +27,11 @@ if TYPE_CHECKING:
     from pydslash.layout.spinor import Spinor
     from pydslash.measure.meson import meson
     from pydslash.measure.propagator import Propagator, propagator
+    from pydslash.measure.saving import save_propagator
     from pydslash.mrhs.solve import Solution, solve, solve_stream
     from pydslash.roofline.model import arithmetic_intensity
     from pydslash.wilson.gamma import gamma
     from pydslash.wilson.operator import Wilson
-
-__version__ = "0.1.0"
 
 # Names are imported on first use, so that `dslash --help` need not wait for NumPy and LLVM.
 _HOMES = {
@@ -42,6 +42,7 @@ _HOMES = {
     "meson": "measure.meson",
     "Propagator": "measure.propagator",
     "propagator": "measure.propagator",
+    "save_propagator": "measure.saving",
     "Solution": "mrhs.solve",
     "solve": "mrhs.solve",
     "solve_stream": "mrhs.solve",
@@ -52,7 +53,8 @@ _HOMES = {
 __all__ = [
     "ConvergenceError", "DeviceError", "DslashError", "FileError", "Gauge", "InputError", "Lattice",
     "LaunchError", "MemoryBudgetError", "Propagator", "Solution", "Spinor", "Wilson",
-    "arithmetic_intensity", "gamma", "load_gauge", "meson", "propagator", "solve", "solve_stream",
+    "arithmetic_intensity", "gamma", "load_gauge", "meson", "propagator", "save_propagator",
+    "solve", "solve_stream",
 ]  # fmt: skip
 
 

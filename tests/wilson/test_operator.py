@@ -89,7 +89,9 @@ def test_the_adjoint_is_g5_m_g5(device):
     _, dirac = operator(device, (4, 2, 6, 4), csw=1.2, boundary=TWISTED)
     psi, chi = (reference.random_spinors((4, 2, 6, 4), 12, seed) for seed in (1, 2))
     assert error(applied(dirac.H, psi), GAMMA5 @ applied(dirac, GAMMA5 @ psi)) < 1e-13
-    assert np.vdot(chi, applied(dirac.H.H, psi)) == pytest.approx(np.vdot(applied(dirac.H, chi), psi), 1e-12)
+    assert np.vdot(chi, applied(dirac.H.H, psi)) == pytest.approx(
+        np.vdot(applied(dirac.H, chi), psi), 1e-12
+    )
 
 
 def test_gauge_covariance():
@@ -98,7 +100,10 @@ def test_gauge_covariance():
     g, psi = reference.su3(dims[::-1], seed=5), reference.random_spinors(dims, 12)
     moved = np.array([g @ links[mu] @ dagger(shift(g, mu, 1)) for mu in range(4)])
     _, transformed = operator("cpu", dims, moved, csw=1.2, boundary=TWISTED)
-    assert error(applied(transformed, colour_times(g, psi)), colour_times(g, applied(dirac, psi))) < 1e-13
+    assert (
+        error(applied(transformed, colour_times(g, psi)), colour_times(g, applied(dirac, psi)))
+        < 1e-13
+    )
 
 
 def test_a_free_plane_wave_has_the_wilson_dispersion():

@@ -37,7 +37,9 @@ def _random_link(item: Item, links: LinkView, axis: Axis, generator: Generator, 
     a, b = _normalised(numbers[:3]), numbers[3:]
     for _ in range(2):  # once leaves nearly parallel rows short of orthogonal
         b = _normalised(axpy(-inner(a, b), a, b))
-    links.buffer.store(links.positions.load(item.site) + axis.start, parts([*a, *b, *third_row(a, b)]))
+    links.buffer.store(
+        links.positions.load(item.site) + axis.start, parts([*a, *b, *third_row(a, b)])
+    )
 
 
 class Gauge:

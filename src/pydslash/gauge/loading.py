@@ -10,7 +10,8 @@ import numpy as np
 
 from pydslash.errors import FileError, four_integers
 from pydslash.gauge.gauge import Gauge, Origin
-from pydslash.io.reader import about, read_links, readings
+from pydslash.io.output import about
+from pydslash.io.reader import read_links, readings
 from pydslash.io.stored import StoredLinks
 from pydslash.kernels.device import Device
 from pydslash.layout.lattice import Lattice

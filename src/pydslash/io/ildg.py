@@ -32,8 +32,12 @@ class SiteCrcs:
         return self.total([self.suma << 32 | self.sumb])
 
     def piece(self, data: np.ndarray, sites: np.ndarray) -> int:
-        crcs = np.fromiter(map(zlib.crc32, data.reshape(len(sites), -1).view(np.uint8)), np.uint64)
-        shifted = [int(np.bitwise_xor.reduce(crcs << (sites % n).astype(np.uint64))) for n in (29, 31)]
+        raw, size = data.reshape(-1).view(np.uint8).data, data.nbytes // len(sites)
+        each = (zlib.crc32(raw[start : start + size]) for start in range(0, len(raw), size))
+        crcs = np.fromiter(each, np.uint64)
+        shifted = [
+            int(np.bitwise_xor.reduce(crcs << (sites % n).astype(np.uint64))) for n in (29, 31)
+        ]
         suma, sumb = ((word ^ word >> 32) % 2**32 for word in shifted)
         return suma << 32 | sumb
 
@@ -58,7 +62,9 @@ def _dims(ildg: str, scidac: str, given: Sequence[int] | None) -> Extents:
     if listed := _element(scidac, "dims"):
         stated.add(extents(listed.split()))
     if len(stated) > 1:
-        raise FileError(f"its records disagree on the extents: {' and '.join(map(spelled, stated))}")
+        raise FileError(
+            f"its records disagree on the extents: {' and '.join(map(spelled, stated))}"
+        )
     if not stated and given is None:
         raise FileError("the file does not state its extents: give them with dims= or --dims")
     return stated.pop() if stated else tuple(given or ())
@@ -68,7 +74,9 @@ def readings(file: BinaryIO, size: int, dims: Sequence[int] | None) -> list[Stor
     records = lime.records(file, size)
     binary = [record for record in records if record.type in _FORMATS]
     if len(binary) != 1:
-        cause = "is truncated, or holds no gauge field" if not binary else "holds more than one field"
+        cause = (
+            "is truncated, or holds no gauge field" if not binary else "holds more than one field"
+        )
         raise FileError(f"the file {cause}: it has {len(binary)} records of binary data")
     (data,) = binary
 

@@ -1,5 +1,6 @@
 """NERSC archive files: a text header, then two or three rows of each link."""
 
+import codecs
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -41,7 +42,7 @@ class WordSum:
 
 
 def recognises(start: bytes) -> bool:
-    return start.lstrip().upper().startswith(b"BEGIN_HEADER")
+    return start.removeprefix(codecs.BOM_UTF8).lstrip().upper().startswith(b"BEGIN_HEADER")
 
 
 def readings(file: BinaryIO, size: int, dims: Sequence[int] | None) -> list[StoredLinks]:
@@ -49,17 +50,25 @@ def readings(file: BinaryIO, size: int, dims: Sequence[int] | None) -> list[Stor
     start = file.read(LONGEST_HEADER)
     end = re.search(rb"(?im)^[ \t]*END_HEADER[ \t\r]*\n", start)
     if not end:
-        raise FileError(f"the NERSC header has no END_HEADER line in its first {LONGEST_HEADER:,} bytes")
-    lines = (line.partition("=") for line in start[: end.start()].decode("latin-1").upper().split("\n"))
+        raise FileError(
+            f"the NERSC header has no END_HEADER line in its first {LONGEST_HEADER:,} bytes"
+        )
+    lines = (
+        line.partition("=") for line in start[: end.start()].decode("latin-1").upper().split("\n")
+    )
     header: dict[str, str] = {}
     for key, _, value in lines:
         if value.strip():
             header.setdefault(key.strip(), value.strip())
     datatype, floating = header.get("DATATYPE", ""), header.get("FLOATING_POINT", "IEEE32")
     if datatype not in _ROWS:
-        raise FileError(f"the header's DATATYPE is {datatype!r}, not an SU(3) gauge field in four dimensions")
+        raise FileError(
+            f"the header's DATATYPE is {datatype!r}, not an SU(3) gauge field in four dimensions"
+        )
     if floating not in _TYPES:
-        raise FileError(f"the header's FLOATING_POINT is {floating!r}, not one of {', '.join(_TYPES)}")
+        raise FileError(
+            f"the header's FLOATING_POINT is {floating!r}, not one of {', '.join(_TYPES)}"
+        )
     found = [
         StoredLinks(
             f"NERSC 3x{_ROWS[datatype]}",

@@ -1,9 +1,7 @@
 """Reading a gauge file of any known format. Each rank reads its own box, a time slice at a time."""
 
-import contextlib
-import os
 import stat
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -16,17 +14,6 @@ from pydslash.layout.links import Links
 from pydslash.parallel.grid import spelled
 
 _FORMATS = (nersc, ildg)
-
-
-@contextlib.contextmanager
-def about(path: Path) -> Iterator[None]:
-    """Name the file in whatever goes wrong with it."""
-    try:
-        yield
-    except FileError as error:
-        raise FileError(f"{path}: {error}") from None
-    except OSError as error:
-        raise FileError(f"{path}: {os.strerror(error.errno) if error.errno else error}") from None
 
 
 def readings(path: Path, dims: Sequence[int] | None) -> list[StoredLinks]:
@@ -53,11 +40,15 @@ def read_links(path: Path, stored: StoredLinks, links: Links) -> None:
     times, *space = lattice.box()
     shape = (*stored.dims[2::-1], 4, stored.rows, 3)
     *strides, slice_volume = strides_of(stored.dims)
-    sites = sum(x * stride for x, stride in zip(lattice.local_coordinates()[:3], strides, strict=True))
+    sites = sum(
+        x * stride for x, stride in zip(lattice.local_coordinates()[:3], strides, strict=True)
+    )
     with lattice.ranks.together():
         for local, t in enumerate(range(times.start, times.stop)):
             offset = stored.offset + t * int(np.prod(shape)) * stored.dtype.itemsize
-            data = np.ascontiguousarray(np.memmap(path, stored.dtype, "r", offset, shape)[tuple(space)])
+            data = np.ascontiguousarray(
+                np.memmap(path, stored.dtype, "r", offset, shape)[tuple(space)]
+            )
             if checksum:
                 pieces.append(checksum.piece(data, np.ravel(sites) + t * slice_volume))
             native = lattice.device.upload(data.astype(stored.dtype.newbyteorder("="), copy=False))
@@ -65,4 +56,6 @@ def read_links(path: Path, stored: StoredLinks, links: Links) -> None:
     if checksum:
         found = checksum.total([piece for part in lattice.ranks.gather(pieces) for piece in part])
         if found != checksum.expected:
-            raise FileError(f"the data are corrupt: their checksum is {found}, not {checksum.expected}")
+            raise FileError(
+                f"the data are corrupt: their checksum is {found}, not {checksum.expected}"
+            )

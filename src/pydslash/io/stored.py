@@ -59,15 +59,21 @@ class StoredLinks:
     def check_size(self, present: int) -> None:
         claimed = math.prod(self.dims) * 4 * self.rows * 3 * self.dtype.itemsize
         if claimed != present:
-            cause = "truncated, or its header is wrong" if present < claimed else "longer than its header says"
+            cause = (
+                "truncated, or its header is wrong"
+                if present < claimed
+                else "longer than its header says"
+            )
             raise FileError(
-                f"the file is {cause}: {spelled(self.dims)} sites of {4 * self.dtype.itemsize}-bit links "
-                f"take {claimed:,} bytes, but it holds {present:,}"
+                f"the file is {cause}: {spelled(self.dims)} sites of "
+                f"{4 * self.dtype.itemsize}-bit links take {claimed:,} bytes, but it holds {present:,}"
             )
 
 
 def extents(texts: Sequence[str | None]) -> Extents:
-    if len(texts) != 4 or not all(text and text.isdecimal() and len(text) < 10 and int(text) for text in texts):
+    if len(texts) != 4 or not all(
+        text and text.isdecimal() and len(text) < 10 and int(text) for text in texts
+    ):
         raise FileError(f"the header's extents are not four positive whole numbers: {list(texts)}")
     return tuple(int(text or 0) for text in texts)
 

@@ -69,7 +69,9 @@ class Cpu(Device):
         self.cache_bytes = max(host.cache_bytes().values())
         features = llvm.get_host_cpu_features().flatten()
         self.register_bits = min(self.vector_bits, host.vector_bits())
-        self.features = features + ",-avx512f" * ("avx512f" in host.features() and self.vector_bits < 512)
+        self.features = features + ",-avx512f" * (
+            "avx512f" in host.features() and self.vector_bits < 512
+        )
         self.few_registers = "sse2" in host.features() and self.register_bits < 512
 
     def lanes(self, count: int, type: Type) -> tuple[int, int]:

@@ -23,7 +23,7 @@ _PIECE_BYTES = 64 * 2**20
 
 
 def load_cupy() -> Any:
-    """CuPy, with a working driver and at least one device, or an error that says what is missing."""
+    """CuPy with a working driver and a device, or an error that says what is missing."""
     try:
         from cuda.pathfinder import DynamicLibNotFoundError, load_nvidia_dynamic_lib
 
@@ -47,7 +47,7 @@ def load_cupy() -> Any:
 
 
 class _Shape:
-    """Finds a kernel's fastest block size by timing its first launches, without waiting for them."""
+    """Finds a kernel's fastest block size by timing its first launches, without waiting."""
 
     def __init__(self, cupy: Any, function: Any, threads: int) -> None:
         self.cuda, self.function, self.threads = cupy.cuda, function, threads
@@ -96,7 +96,9 @@ class Cuda(Device):
         self, compiled: Compiled, domain: Domain, parameters: list[Parameter], totals: Array
     ) -> Callable[[], object]:
         sites = TILE // domain.lanes
-        tiles = -(-len(domain.sites) // (sites * (cuda_source.SITES_PER_SUM if compiled.sums else 1)))
+        tiles = -(
+            -len(domain.sites) // (sites * (cuda_source.SITES_PER_SUM if compiled.sums else 1))
+        )
         threads = tiles * domain.blocks * TILE
         rows = self.empty(threads * compiled.sums, DTYPES["f64"])
         arguments = (

@@ -42,7 +42,10 @@ class Launch:
     """
 
     def __init__(self, run: Callable[[], object], totals: Array, keep: list[Parameter]) -> None:
-        self.run, self.totals, self.keep = run, totals, keep
+        self._run, self.totals, self.keep = run, totals, keep
+
+    def run(self) -> None:
+        self._run()
 
 
 class Device(ABC):

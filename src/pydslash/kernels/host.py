@@ -54,7 +54,11 @@ def memory() -> int:
 def _control_group(name: str, controller: str = "") -> list[str]:
     """A setting of this process's control group and of the groups above it."""
     listing = Path("/proc/self/cgroup")
-    entries = [line.split(":", 2) for line in listing.read_text().splitlines()] if listing.exists() else []
+    entries = (
+        [line.split(":", 2) for line in listing.read_text().splitlines()]
+        if listing.exists()
+        else []
+    )
     groups = [Path(path) for _, controllers, path in entries if controllers == controller]
     files = [
         Path(f"/sys/fs/cgroup/{controller}/{folder}/{name}")

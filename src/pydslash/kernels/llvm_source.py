@@ -174,7 +174,9 @@ class _Emitter:
             if op.name == "select":
                 return f"select {operands}"
             function = f"@llvm.{_INTRINSICS[op.name]}.{f'v{self.lanes}' * varying}{a.type}"
-            self.declarations.add(f"declare {type} {function}({', '.join([type] * len(op.operands))})")
+            self.declarations.add(
+                f"declare {type} {function}({', '.join([type] * len(op.operands))})"
+            )
             return f"call {type} {function}({operands})"
         if op.name in ("convert", "bits"):
             cast = "bitcast" if op.name == "bits" else _conversion(a.type, op.result.type)
@@ -262,7 +264,9 @@ class _Emitter:
             for index in range(self.lanes):
                 start = self.record(buffer, self.element(record, index))
                 scalar, offset = _SCALARS[buffer.records.type], self.element(lane, index)
-                self.pointers[key].append(self.let(f"getelementptr {scalar}, ptr {start}, {offset}"))
+                self.pointers[key].append(
+                    self.let(f"getelementptr {scalar}, ptr {start}, {offset}")
+                )
         return self.pointers[key]
 
     def element(self, value: Value, lane: int) -> str:

@@ -100,7 +100,9 @@ def _spread_prefetches(operations: list[Operation]) -> list[Operation]:
         while not depth and placed * len(work) <= done * len(requests) and placed < len(requests):
             place(requests[placed])
             placed += 1
-        if operation.result is None or waiting.pop(operation.result.name, None):
-            ordered.append(operation)
+        if operation.result is None:
+            place(operation)
+        elif operation.result.name in waiting:
+            place(waiting.pop(operation.result.name))
         depth += {"if": 1, "end": -1}.get(operation.name, 0)
     return ordered

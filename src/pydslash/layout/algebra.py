@@ -22,7 +22,7 @@ def combination(*terms: tuple[complex | np.ndarray, Field]) -> Field:
     """The sum of coefficient * field. A coefficient is one number, or one for each column."""
     model = terms[0][1]
     layout = model.layout
-    numbers = [np.broadcast_to(coefficient, layout.count) for coefficient, _ in terms]
+    numbers = [np.broadcast_to(coefficient, layout.columns) for coefficient, _ in terms]
     coefficients = PerColumn.of(layout, *(part for z in numbers for part in (z.real, z.imag)))
     out = Field(layout, model.precision, model.parity)
     out.bind(_combine, out.overwritten(), coefficients, tuple(field for _, field in terms)).run()
@@ -58,8 +58,10 @@ def _density(item: Item, field: View, density: Lexical) -> None:
 
 def slice_norms2(field: Field) -> np.ndarray:
     """The sums of squares over each time slice, `[column, t]`."""
-    lattice, count = field.layout.lattice, field.layout.count
-    density = lattice.device.xp.zeros((count, lattice.local_dims[3], lattice.local_volume // lattice.local_dims[3]))
+    lattice, count = field.layout.lattice, field.layout.columns
+    density = lattice.device.xp.zeros(
+        (count, lattice.local_dims[3], lattice.local_volume // lattice.local_dims[3])
+    )
     field.bind(_density, field, Lexical.of(field, Buffer(density, Records("f64")))).run()
     total = np.zeros((count, lattice.dims[3]))
     total[:, lattice.box()[0]] = lattice.device.download(density.sum(axis=2))

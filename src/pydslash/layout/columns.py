@@ -36,7 +36,9 @@ class PerColumn:
 
     def get(self) -> np.ndarray:
         """A host copy, `[number, column]`."""
-        return np.array(self.device.download(self.array).swapaxes(0, 1)).reshape(-1, self.layout.count)
+        return np.array(self.device.download(self.array).swapaxes(0, 1)).reshape(
+            -1, self.layout.columns
+        )
 
     def set(self, numbers: np.ndarray) -> None:
         blocked = numbers.reshape(-1, self.layout.blocks, self.layout.sources).swapaxes(0, 1)

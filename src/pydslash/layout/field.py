@@ -10,7 +10,7 @@ import copy
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from pydslash.kernels.buffer import Buffer
+from pydslash.kernels.buffer import CACHE_LINE, Buffer
 from pydslash.kernels.complex import Complex, Vector
 from pydslash.kernels.device import Domain, Launch
 from pydslash.kernels.program import Kernel
@@ -20,8 +20,6 @@ from pydslash.layout.lattice import Lattice
 from pydslash.layout.storage import Storage, real_type
 
 
-import os
-AHEAD=lambda:int(os.environ.get('AH',1))
 class Layout(NamedTuple):
     """`blocks` of `sources` columns each. Fields with one layout can meet in a kernel."""
 
@@ -36,7 +34,7 @@ class Layout(NamedTuple):
         return cls(lattice, lattice.geometry(sublattices), sources, count // sources)
 
     @property
-    def count(self) -> int:
+    def columns(self) -> int:
         return self.sources * self.blocks
 
     def shared(self) -> Layout:
@@ -69,13 +67,13 @@ class View(NamedTuple):
     def load(self, item: Item, indices: Sequence[int] | None = None) -> list[Complex]:
         """The site's numbers, or some of them. The next site's are fetched meanwhile."""
         record = self.record(item.block, item.site)
-        self.buffer.prefetch(record + AHEAD())
+        self.buffer.prefetch(record + 1)
         return self.storage.load(self.buffer, record, indices)
 
     def store(self, item: Item, numbers: Vector) -> None:
         record = self.record(item.block, item.site)
         if not self.streaming:
-            self.buffer.prefetch(record + AHEAD())
+            self.buffer.prefetch(record + 1)
         self.storage.store(self.buffer, record, numbers, self.streaming)
 
     def gather(self, column: Value, place: Value) -> list[Complex]:
@@ -87,14 +85,14 @@ class View(NamedTuple):
 
 
 class Field:
-    """`size` complex numbers for each column and site, of one parity or of both. Not initialised."""
+    """`size` complex numbers for each column and site, of one parity or both; not initialised."""
 
     def __init__(
         self, layout: Layout, precision: str, parity: int | None = None, size: int = 12
     ) -> None:
         self.layout, self.precision, self.parity = layout, precision, parity
         self.sites = layout.geometry.sites(parity)
-        self.columns = layout.count  # as allocated, however the field is narrowed
+        self.columns = layout.columns  # as allocated, however the field is narrowed
         storage, sublattices = Storage(precision, size), layout.geometry.sublattices
         buffer = layout.lattice.device.allocate(
             layout.blocks * len(self.sites), storage.records(layout.sources * sublattices)
@@ -119,7 +117,7 @@ class Field:
         """The view for a kernel that writes the field without reading it."""
         device, buffer = self.layout.lattice.device, self.traced.buffer
         large = 0 < device.cache_bytes < 2 * buffer.array.nbytes
-        return self.traced._replace(streaming=large and os.environ.get('NT','1')=='1')
+        return self.traced._replace(streaming=large and buffer.records.bytes % CACHE_LINE == 0)
 
     def bind(self, kernel: Kernel, *arguments: Any) -> Launch:
         """A launch over this field's sites and columns."""

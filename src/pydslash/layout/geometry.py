@@ -61,7 +61,9 @@ class Geometry:
         for leg in range(8):
             if split[leg // 2]:
                 outer |= self._edges(first, leg) != INSIDE
-        self._first = first[:, np.lexsort((_columns(first, cell, device.slab_sites), outer, parity))]
+        self._first = first[
+            :, np.lexsort((_columns(first, cell, device.slab_sites), outer, parity))
+        ]
         self.size = parity.size // 2
         self.interior = self.size - int(outer.sum()) // 2
 
@@ -119,7 +121,7 @@ class Geometry:
 
     @cached_property
     def faces(self) -> dict[int, np.ndarray]:
-        """For each leg that leads to another rank, the stored sites [parity, slot] that it leaves."""
+        """For each leg to another rank, the stored sites [parity, slot] that it leaves from."""
         legs = [leg for leg in range(8) if self.directions[leg // 2].split]
         return {leg: np.flatnonzero(self._edges(self._first, leg)).reshape(2, -1) for leg in legs}
 
@@ -145,4 +147,6 @@ def _columns(coordinates: np.ndarray, cell: list[int], slab_sites: int) -> np.nd
     rows = max(2 * slab_sites // cell[0], _THINNEST_SLAB**2)
     y_parts = max(1, round(cell[1] * _THINNEST_SLAB / rows))
     z_parts = max(1, round(cell[2] * cell[1] / y_parts / rows))
-    return np.asarray(coordinates[2] * z_parts // cell[2] * y_parts + coordinates[1] * y_parts // cell[1])
+    return np.asarray(
+        coordinates[2] * z_parts // cell[2] * y_parts + coordinates[1] * y_parts // cell[1]
+    )

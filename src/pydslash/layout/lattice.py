@@ -57,7 +57,7 @@ class Lattice:
         return self.ranks.rank
 
     def local_coordinates(self) -> tuple[np.ndarray, ...]:
-        """The global x, y, z and t of this rank's sites, as arrays that broadcast to [t, z, y, x]."""
+        """The global x, y, z and t of this rank's sites, as arrays that broadcast together."""
         return tuple(np.ogrid[self.box()][::-1])
 
     def box(self, rank: int | None = None) -> tuple[slice, ...]:
@@ -93,22 +93,34 @@ class Lattice:
         expected = (*(self.local_dims if local else self.dims)[::-1], *inner)
         if array.shape[-len(expected) :] != expected or array.dtype.kind not in "biufc":
             raise InputError(
-                f"{name} on this lattice needs numbers whose shape ends in {expected}, in the order "
-                f"t, z, y, x; this array has the shape {array.shape} and the type {array.dtype}"
+                f"{name} on this lattice needs numbers whose shape ends in {expected}, in the "
+                f"order t, z, y, x; this array has the shape {array.shape} and type {array.dtype}"
             )
-        return array if local else array[(..., *self.box(), *[slice(None)] * len(inner))]
+        return array if local else array[self._index(self.rank, len(inner))]
+
+    def _index(self, rank: int, inner: int) -> tuple[Any, ...]:
+        return (..., *self.box(rank), *[slice(None)] * inner)
 
     def gather(self, part: np.ndarray, inner: int) -> np.ndarray:
-        """The global array, on every rank, from their parts [..., t, z, y, x, `inner` more axes]."""
+        """The global array, on every rank, from parts with `inner` more axes after t, z, y, x."""
         if self.ranks.size == 1:
             return part
         before, after = part.shape[: -4 - inner], part.shape[part.ndim - inner :]
         whole = np.empty((*before, *self.dims[::-1], *after), part.dtype)
         for rank in range(self.ranks.size):
-            piece = np.ascontiguousarray(part) if rank == self.rank else np.empty(part.shape, part.dtype)
+            piece = (
+                np.ascontiguousarray(part)
+                if rank == self.rank
+                else np.empty(part.shape, part.dtype)
+            )
             self.ranks.broadcast(piece, rank)
-            whole[(..., *self.box(rank), *[slice(None)] * inner)] = piece
+            whole[self._index(rank, inner)] = piece
         return whole
+
+    def describe(self) -> str:
+        """The hardware, in words."""
+        ranks = f"{self.ranks.size} ranks ({spelled(self.grid)}) of " * (self.ranks.size > 1)
+        return ranks + self.device.describe()
 
     def _key(self) -> tuple[Any, ...]:
         return self.dims, self.grid, self.device, self.ranks

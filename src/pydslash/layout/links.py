@@ -94,7 +94,9 @@ def _quality(item: Item, links: LinkView, axis: Axis, defects: Buffer) -> None:
     item.add_to_sums([a[0].re + b[1].re + c[2].re])
 
 
-def _set_slice(item: Item, links: Buffer, positions: Buffer, start: Value, stride: Value, stored: Buffer) -> None:
+def _set_slice(
+    item: Item, links: Buffer, positions: Buffer, start: Value, stride: Value, stored: Buffer
+) -> None:
     link = [number.to("f64") for number in load_complex(stored, item.site * 4 + item.block)]
     if len(link) == 6:
         link += third_row(link[:3], link[3:])
@@ -102,7 +104,7 @@ def _set_slice(item: Item, links: Buffer, positions: Buffer, start: Value, strid
 
 
 class Links:
-    """Fill `inside` or set each slice, then call `fill_margin`; after that the links do not change."""
+    """Fill `inside` or set each slice, then call `fill_margin`. After that, nothing changes."""
 
     def __init__(self, lattice: Lattice) -> None:
         self.lattice = check_lattice(lattice)
@@ -119,7 +121,10 @@ class Links:
     def set_slice(self, t: int, stored: Array) -> None:
         """From a device array `[z, y, x, mu, row, column]`, whose third rows may be missing."""
         device, positions = self.lattice.device, self._slice_positions
-        start, source = argument((t + 1) * self._strides[3]), complex_buffer(stored, 3 * stored.shape[-2])
+        start, source = (
+            argument((t + 1) * self._strides[3]),
+            complex_buffer(stored, 3 * stored.shape[-2]),
+        )
         arguments = complex_buffer(self.array, 9), positions, start, argument(self._volume), source
         device.bind(_set_slice, Domain(range(positions.array.size), blocks=4), *arguments).run()
 
@@ -158,8 +163,12 @@ class Links:
     def _mean(self, kernel: Kernel, cases: Sequence[tuple[Any, ...]]) -> float:
         """The mean over sites, cases and colours of what a kernel sums."""
         layout, geometry = self.layout, self.layout.geometry
-        launches = [layout.bind(kernel, geometry.sites(), self.view(geometry), *case) for case in cases]
-        return float(Pass(layout, launches)().sums.get()[0, 0]) / (3 * len(cases) * self.lattice.volume)
+        launches = [
+            layout.bind(kernel, geometry.sites(), self.view(geometry), *case) for case in cases
+        ]
+        return float(Pass(layout, launches)().sums.get()[0, 0]) / (
+            3 * len(cases) * self.lattice.volume
+        )
 
     @cached_property
     def plaquette(self) -> float:
@@ -170,7 +179,9 @@ class Links:
         device, geometry = self.lattice.device, self.layout.geometry
         defects = device.xp.empty((4, 2 * geometry.size, 3, geometry.sublattices))
         records = Records("f64", 3, geometry.sublattices)
-        trace = self._mean(_quality, [(self.axis(mu), Buffer(defects[mu], records)) for mu in range(4)])
+        trace = self._mean(
+            _quality, [(self.axis(mu), Buffer(defects[mu], records)) for mu in range(4)]
+        )
         mine = [float(defects[:, :, kind].max()) for kind in range(3)]
         worst = np.max(self.lattice.ranks.gather(mine), axis=0)
-        return Quality(*np.where(worst < 1e300, worst, np.inf).tolist(), trace)
+        return Quality._make([*np.where(worst < 1e300, worst, np.inf).tolist(), trace])

@@ -25,7 +25,7 @@ def budget_bytes(lattice: Lattice, memory: Budget = None) -> int:
         match = re.fullmatch(r"\s*(\d+\.?\d*(?:e\+?\d+)?)\s*([kmgt]?)(i?)b?\s*", memory.lower())
         if match:
             memory = float(match[1]) * (1024 if match[3] else 1000) ** _UNITS[match[2]]
-    if not isinstance(memory, numbers.Real) or not 0 < memory < 2**63:
+    if not isinstance(memory, numbers.Real) or not 0 < float(memory) < 2**63:
         raise InputError(f'memory must be a number of bytes or a size like "4 GB", not {memory!r}')
     return min(lattice.ranks.gather(int(float(memory))))
 

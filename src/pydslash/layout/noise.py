@@ -58,7 +58,10 @@ class Generator(NamedTuple):
         if slice_volume >= 2**31:
             raise InputError("noise needs a time slice of fewer than 2^31 sites")
         corner = sum(x * stride for x, stride in zip(lattice.origin[:3], space, strict=True))
-        positions = geometry.index((*space, 0), corner), geometry.index((0, 0, 0, 1), lattice.origin[3])
+        positions = (
+            geometry.index((*space, 0), corner),
+            geometry.index((0, 0, 0, 1), lattice.origin[3]),
+        )
         tables = geometry.site_table(positions[0]), geometry.site_table(positions[1])
         return cls((argument(seed & _LOW), argument(seed >> 32)), argument(stream), tables)
 
@@ -70,7 +73,9 @@ class Generator(NamedTuple):
         """Complex normal numbers with a mean square of 1."""
         words = [word for draw in range(-(-count // 2)) for word in self.words(item, source, draw)]
         uniform = [((word >> 1).to("i32").to("f64") + 0.5) * 2**-31 for word in words]
-        return [unit_circle(uniform[2 * i]) * (-log(uniform[2 * i + 1])).sqrt() for i in range(count)]
+        return [
+            unit_circle(uniform[2 * i]) * (-log(uniform[2 * i + 1])).sqrt() for i in range(count)
+        ]
 
 
 def _noise(item: Item, field: View, generator: Generator, first: Value, kind: str) -> None:
@@ -88,7 +93,7 @@ def fill_with_noise(
     field: Field, seed: int, kind: str = "z4", first: int = 0, stream: Stream | None = None
 ) -> Field:
     """Column i becomes source number `first` + i."""
-    first = whole_number("first", first, below=2**32 - field.layout.count + 1)
+    first = whole_number("first", first, below=2**32 - field.layout.columns + 1)
     generator = Generator.of(field.layout, seed, stream or Stream[kind.upper()])
     field.bind(_noise, field.overwritten(), generator, argument(first), kind).run()
     return field

@@ -28,12 +28,15 @@ class Elsewhere(NamedTuple):
 
 
 def elsewhere(
-    source: Field, target: Field, columns: np.ndarray | None = None, weights: np.ndarray | None = None
+    source: Field,
+    target: Field,
+    columns: np.ndarray | None = None,
+    weights: np.ndarray | None = None,
 ) -> Elsewhere:
     """`source` as seen from `target`, whose column i meets weights[i] * column columns[i]."""
     layout = target.layout
-    columns = np.arange(layout.count) if columns is None else columns
-    choice = PerColumn.of(layout, columns, np.ones(layout.count) if weights is None else weights)
+    columns = np.arange(layout.columns) if columns is None else columns
+    choice = PerColumn.of(layout, columns, np.ones(layout.columns) if weights is None else weights)
     return Elsewhere(
         source.traced, source.layout.geometry.places, layout.geometry.lexical, choice.traced
     )
@@ -56,7 +59,9 @@ def relayout(
     """target[i] = weights[i] * source[columns[i]], or += if `add`, on the sites that both have."""
     sites = target.layout.geometry.sites(source.parity if target.parity is None else target.parity)
     view = target.traced if add else target.overwritten()
-    target.layout.bind(_relayout, sites, view, elsewhere(source, target, columns, weights), add).run()
+    target.layout.bind(
+        _relayout, sites, view, elsewhere(source, target, columns, weights), add
+    ).run()
     return target
 
 
@@ -108,10 +113,10 @@ def to_array(field: Field, array: Array) -> None:
 
 def insert(target: Field, source: Field, start: int, chosen: range | None = None) -> None:
     """Add the columns of `source`, or some, to those of `target` from `start` on."""
-    chosen = chosen or range(source.layout.count)
+    chosen = chosen or range(source.layout.columns)
     sources, count = target.layout.sources, len(chosen)
     first = start // sources
     part = target.narrowed(-(-(start + count) // sources) - first, first)
-    columns = np.arange(part.layout.count) + first * sources - start
+    columns = np.arange(part.layout.columns) + first * sources - start
     weights = (columns >= 0) & (columns < count)
     relayout(part, source, chosen.start + columns.clip(0, count - 1), weights, add=True)

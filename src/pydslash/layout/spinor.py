@@ -92,7 +92,11 @@ class Spinor:
         here = np.all((local >= 0) & (local < lattice.local_dims))
         number = int(local @ strides_of(lattice.local_dims)) if here else -1
         field, layout = spinor.field, spinor.field.layout
-        arguments = layout.geometry.lexical, argument(number), PerColumn.of(layout, np.array(chosen))
+        arguments = (
+            layout.geometry.lexical,
+            argument(number),
+            PerColumn.of(layout, np.array(chosen)),
+        )
         field.bind(_point, field.overwritten(), *arguments).run()
         return spinor
 
@@ -136,7 +140,10 @@ class Spinor:
             result = device.xp.empty(shape, dtype)
             relayout.to_array(self.field, result)
         else:
-            result, piece = np.empty(shape, dtype), device.xp.empty((layout.sources, *shape[1:]), dtype)
+            result, piece = (
+                np.empty(shape, dtype),
+                device.xp.empty((layout.sources, *shape[1:]), dtype),
+            )
             for block, columns in enumerate(np.split(result, layout.blocks)):
                 relayout.to_array(self.field.narrowed(1, block), piece)
                 columns[...] = device.download(piece)
@@ -170,7 +177,7 @@ class Spinor:
         return check_spinor("the other field", other, self.lattice, self.precision, len(self))
 
     def __len__(self) -> int:
-        return self.field.layout.count
+        return self.field.layout.columns
 
     def __getitem__(self, index: int | slice | Sequence[int]) -> Spinor:
         columns = np.arange(len(self))[index]
@@ -179,10 +186,14 @@ class Spinor:
         return result
 
     def __add__(self, other: Spinor) -> Spinor:
-        return Spinor(algebra.combination((1, self.field), (1, self._like(other).field)), self.batched)
+        return Spinor(
+            algebra.combination((1, self.field), (1, self._like(other).field)), self.batched
+        )
 
     def __sub__(self, other: Spinor) -> Spinor:
-        return Spinor(algebra.combination((1, self.field), (-1, self._like(other).field)), self.batched)
+        return Spinor(
+            algebra.combination((1, self.field), (-1, self._like(other).field)), self.batched
+        )
 
     def __mul__(self, factor: complex | np.ndarray) -> Spinor:
         if not isinstance(factor, numbers.Number | np.ndarray | list | tuple):
@@ -204,7 +215,11 @@ class Spinor:
 
 
 def check_spinor(
-    name: str, value: object, lattice: Lattice, precision: str | None = None, count: int | None = None
+    name: str,
+    value: object,
+    lattice: Lattice,
+    precision: str | None = None,
+    count: int | None = None,
 ) -> Spinor:
     """`value`, if it is a Spinor that matches."""
     if not isinstance(value, Spinor):

@@ -65,7 +65,9 @@ class Storage(NamedTuple):
     ) -> list[Complex]:
         """All numbers of a record, or some; from each lane's own place, or from any `lane`."""
         chosen = range(self.size) if indices is None else indices
-        return self._widened(buffer, record, [self._raw(buffer, record, i, lane) for i in chosen], lane)
+        return self._widened(
+            buffer, record, [self._raw(buffer, record, i, lane) for i in chosen], lane
+        )
 
     def load_sum(self, buffer: Buffer, record: Value, a: int, unit: complex, b: int) -> Complex:
         """Number a + `unit` * number b, for a unit of 1, i, -1 or -i."""
@@ -74,7 +76,9 @@ class Storage(NamedTuple):
             total = Complex(total.re, total.re << 16)  # one addition has served both parts
         return self._widened(buffer, record, [total])[0]
 
-    def store(self, buffer: Buffer, record: Value, numbers: Vector, streaming: bool = False) -> None:
+    def store(
+        self, buffer: Buffer, record: Value, numbers: Vector, streaming: bool = False
+    ) -> None:
         values = parts(number.to(self.real) for number in numbers)
         if self.precision == "half":
             values = self._packed(values)
@@ -96,7 +100,9 @@ class Storage(NamedTuple):
 
 
 def _word(buffer: Buffer, record: Value, component: int, lane: Value | None) -> Value:
-    return buffer.load(record, component) if lane is None else buffer.gather(record, lane, component)
+    return (
+        buffer.load(record, component) if lane is None else buffer.gather(record, lane, component)
+    )
 
 
 def real_type(precision: str) -> Type:

@@ -10,6 +10,7 @@ from __future__ import annotations
 import dataclasses
 import time
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -76,8 +77,10 @@ def propagator(
     site, budget = dirac.lattice.site("the source", source), budget_bytes(dirac.lattice, memory)
     batch_size(dirac, 12, budget, held=36, copies=2)  # refuse what cannot fit before allocating
     b = Spinor.point(dirac.lattice, site)
-    solution = _mend_slices(dirac, b, solve_columns(dirac, b, options, budget, progress=progress), options)
-    fields = vars(solution) | {"seconds": time.perf_counter() - began}
+    solution = _mend_slices(
+        dirac, b, solve_columns(dirac, b, options, budget, progress=progress), options
+    )
+    fields: dict[str, Any] = vars(solution) | {"seconds": time.perf_counter() - began}
     return Propagator(**fields, dirac=dirac, source=site, tol=options.tol)
 
 
@@ -87,12 +90,19 @@ def _mend_slices(dirac: Wilson, b: Spinor, solution: Solution, options: Options)
     for _ in range(_MOST_PASSES):
         r = residual_field(dirac, x.field, b.field)
         left = np.sqrt(slice_norms2(r))
-        allowed = np.maximum(slice_tol * dirac.action.diagonal * np.sqrt(slice_norms2(x.field)), _NEGLIGIBLE)
+        allowed = np.maximum(
+            slice_tol * dirac.action.diagonal * np.sqrt(slice_norms2(x.field)), _NEGLIGIBLE
+        )
         residuals, failing = np.linalg.norm(left, axis=1), left > allowed
         # Only rounding can bring a verified column back above the tolerance.
         failing[residuals > options.tol * (1 + 1e-9)] = True
         if not failing.any():
-            return dataclasses.replace(solution, residuals=np.minimum(residuals, options.tol), iterations=iterations, history=history)
+            return dataclasses.replace(
+                solution,
+                residuals=np.minimum(residuals, options.tol),
+                iterations=iterations,
+                history=history,
+            )
         unmended = failing.any(axis=1)
         failing |= (left > _MARGIN * allowed) & unmended[:, None]
         keep_slices(r, failing)

@@ -43,6 +43,8 @@ def batch_size(dirac: Wilson, count: int, budget: int, held: int, copies: int) -
     def needed(batch: int) -> float:
         return fixed + batch * (column_bytes(dirac) + copies * column * (batch < count))
 
-    candidates = [count] * (count <= _LARGEST_BATCH) + [batch for batch in _BATCHES if batch < count]
+    candidates = [count] * (count <= _LARGEST_BATCH) + [
+        batch for batch in _BATCHES if batch < count
+    ]
     require(min(map(needed, candidates)), budget, "this solve")
     return next(batch for batch in candidates if needed(batch) <= budget)

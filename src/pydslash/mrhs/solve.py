@@ -70,7 +70,9 @@ def solve(
     if guess is not None:
         check_spinor("the guess", guess, dirac.lattice, count=len(source))
         checked_norms("the guess", guess.field)
-    return solve_columns(dirac, source, options, budget_bytes(dirac.lattice, memory), guess, progress)
+    return solve_columns(
+        dirac, source, options, budget_bytes(dirac.lattice, memory), guess, progress
+    )
 
 
 def solve_columns(
@@ -99,9 +101,17 @@ def solve_columns(
             if progress:
                 progress((chosen.start + share * len(chosen)) / count)
 
-        part = x if whole else guess[chosen].astype("double") if guess else Spinor.zeros(b.lattice, len(chosen))
+        part = (
+            x
+            if whole
+            else guess[chosen].astype("double")
+            if guess
+            else Spinor.zeros(b.lattice, len(chosen))
+        )
         sources = b if whole else b[chosen]
-        outcomes.append(solve_batch(dirac, part.field, sources.field, options, report, first + start))
+        outcomes.append(
+            solve_batch(dirac, part.field, sources.field, options, report, first + start)
+        )
         if not whole:
             insert(x.field, part.field, start)
         del part, sources

@@ -45,7 +45,9 @@ class Exchange:
             for message in messages:
                 size, dtype = message.outgoing.size, message.outgoing.dtype
                 outgoing, incoming = device.pinned(size, dtype), device.pinned(size, dtype)
-                self.staged.append((message, message._replace(outgoing=outgoing, incoming=incoming)))
+                self.staged.append(
+                    (message, message._replace(outgoing=outgoing, incoming=incoming))
+                )
             messages = [on_host for _, on_host in self.staged]
         self.requests = [
             *(ranks.comm.Recv_init(m.incoming, m.source, tag) for tag, m in enumerate(messages)),

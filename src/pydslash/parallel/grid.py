@@ -21,7 +21,9 @@ def _grids(dims: Extents) -> list[Extents]:
 def surface(dims: Extents, grid: Extents) -> int:
     """The sites on one rank's faces that border another rank."""
     local = [extent // n for extent, n in zip(dims, grid, strict=True)]
-    return sum(2 * math.prod(local) // extent for extent, n in zip(local, grid, strict=True) if n > 1)
+    return sum(
+        2 * math.prod(local) // extent for extent, n in zip(local, grid, strict=True) if n > 1
+    )
 
 
 def choose_grid(dims: Extents, size: int, given: Sequence[int] | None = None) -> Extents:
@@ -32,7 +34,7 @@ def choose_grid(dims: Extents, size: int, given: Sequence[int] | None = None) ->
             raise InputError(f"the grid {spelled(grid)} does not have the job's {size} rank(s)")
         if grid not in _grids(dims):
             raise InputError(
-                f"the grid {spelled(grid)} does not cut {spelled(dims)} into boxes with even extents"
+                f"the grid {spelled(grid)} does not cut {spelled(dims)} into even extents"
             )
         return grid
     grids = _grids(dims)

@@ -104,7 +104,9 @@ def end_job_on_errors() -> None:
     if launched()[0] == 1:
         return
 
-    def report(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
+    def report(
+        kind: type[BaseException], error: BaseException, trace: TracebackType | None
+    ) -> None:
         import traceback
 
         where = f"rank {launched()[1]}"

@@ -20,14 +20,16 @@ from pydslash.kernels.device import Device
 from pydslash.parallel.launcher import world
 
 T = TypeVar("T")
+_COLLECTING = 100  # a tag that no exchange uses
 
 
 class Ranks:
     """`comm` is a private copy of the user's communicator, or None for one process."""
 
     def __init__(self, comm: Any) -> None:
-        self.comm = comm.Dup() if comm is not None and comm.size > 1 else None
-        self.size, self.rank = (self.comm.size, self.comm.rank) if self.comm else (1, 0)
+        self.comm: Any = comm.Dup() if comm is not None and comm.size > 1 else None
+        self.size: int = self.comm.size if self.comm else 1
+        self.rank: int = self.comm.rank if self.comm else 0
         mine = host.cores()
         others = [mine]
         self.node_rank = 0
@@ -51,6 +53,17 @@ class Ranks:
         if self.comm:
             self.comm.Bcast(array, root)
 
+    def collect(self, array: np.ndarray) -> Iterator[np.ndarray]:
+        """On rank 0, every rank's array of this shape in turn; on the others, nothing."""
+        if self.rank:
+            self.comm.Send(array, 0, _COLLECTING)
+            return
+        yield array
+        for rank in range(1, self.size):
+            received = np.empty_like(array)
+            self.comm.Recv(received, rank, _COLLECTING)
+            yield received
+
     def sum(self, array: np.ndarray) -> np.ndarray:
         """Add up a contiguous host array over the ranks, in place."""
         if self.comm:
@@ -68,7 +81,7 @@ class Ranks:
 
     @contextlib.contextmanager
     def together(self) -> Iterator[None]:
-        """Raise on all ranks what the block, which must not communicate, raises on any."""
+        """Raise on all ranks what the block raises on any. None may wait in it for a failed one."""
         failure = None
         try:
             yield
@@ -82,7 +95,12 @@ def _from_launcher(what: str, default: int) -> int:
     """The launcher's count of the ranks on this node ("SIZE"), or this one's number ("RANK")."""
     names = {
         "SIZE": ("OMPI_COMM_WORLD_LOCAL_SIZE", "MPI_LOCALNRANKS", "PALS_LOCAL_SIZE"),
-        "RANK": ("OMPI_COMM_WORLD_LOCAL_RANK", "MPI_LOCALRANKID", "PALS_LOCAL_RANKID", "SLURM_LOCALID"),
+        "RANK": (
+            "OMPI_COMM_WORLD_LOCAL_RANK",
+            "MPI_LOCALRANKID",
+            "PALS_LOCAL_RANKID",
+            "SLURM_LOCALID",
+        ),
     }
     return next((int(os.environ[name]) for name in names[what] if name in os.environ), default)
 

@@ -12,13 +12,13 @@ import numpy as np
 
 from pydslash.kernels.buffer import Buffer
 from pydslash.kernels.complex import Complex, Vector, axpy, inner, norm2, parts
-from pydslash.kernels.trace import Item, Value, maximum, select
+from pydslash.kernels.trace import Item, Value, maximum
 from pydslash.layout.columns import Pass, PerColumn, bind_columns, numbers_of
 from pydslash.layout.field import Field, View
 from pydslash.layout.noise import Stream, fill_with_noise
 from pydslash.solvers.krylov import Krylov, Operator, complex_numbers, report, usable
-import os
-_LEAST_COSINE = float(os.environ.get("COS", 0.7))
+
+_LEAST_COSINE = 0.7
 
 
 def _tally_v(item: Item, v: Vector, p: Vector, w: View) -> None:
@@ -41,7 +41,13 @@ def _tally_t(item: Item, t: Vector, s: Vector, w: View) -> None:
 
 
 def _omega_and_beta(
-    item: Item, out: Buffer, alphas: Buffer, rhos: Buffer, of_s: Buffer, of_t: Buffer, progress: Buffer
+    item: Item,
+    out: Buffer,
+    alphas: Buffer,
+    rhos: Buffer,
+    of_s: Buffer,
+    of_t: Buffer,
+    progress: Buffer,
 ) -> None:
     (alpha,), (rho,) = complex_numbers(alphas, item), complex_numbers(rhos, item)
     *ws, ss = numbers_of(of_s, item)
@@ -78,7 +84,7 @@ def _replace(item: Item, r: View, p: View, w: View, true: View, fresh: bool) -> 
 
 
 class BiCGStab(Krylov):
-    name, balanced = "bicgstab", True
+    name = "bicgstab"
 
     def prepare(self, operator: Operator, v: Field, t: Field) -> None:
         x, r, p, layout = self.x, self.r, self.p, self.r.layout
@@ -94,7 +100,16 @@ class BiCGStab(Krylov):
             bind_columns(layout, _alpha, alpha, rho, make_v.sums, self.progress),
             make_s,
             make_t,
-            bind_columns(layout, _omega_and_beta, scalars, alpha, rho, make_s.sums, make_t.sums, self.progress),
+            bind_columns(
+                layout,
+                _omega_and_beta,
+                scalars,
+                alpha,
+                rho,
+                make_s.sums,
+                make_t.sums,
+                self.progress,
+            ),
             Pass(layout, [r.bind(_full_step, x, r, p, v, t, scalars)]),
         ]
 

@@ -55,7 +55,7 @@ def _replace(item: Item, r: View, true: View) -> None:
 
 
 class CG(Krylov):
-    name, balanced = "cg", False
+    name = "cg"
 
     def prepare(self, operator: Operator, z: Field, q: Field) -> None:
         x, r, p, layout = self.x, self.r, self.p, self.r.layout
@@ -75,4 +75,6 @@ class CG(Krylov):
     def replace_residual(self, true: Field, fresh: bool) -> np.ndarray:
         if fresh:
             self.p.zero()
-        return np.asarray(Pass(self.r.layout, [self.r.bind(_replace, self.r, true)])().sums.get()[0])
+        return np.asarray(
+            Pass(self.r.layout, [self.r.bind(_replace, self.r, true)])().sums.get()[0]
+        )

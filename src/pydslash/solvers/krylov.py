@@ -30,7 +30,9 @@ def usable(coefficient: Complex, item: Item, progress: Buffer) -> Complex:
 
 def complex_numbers(buffer: Buffer, item: Item, like: View | None = None) -> list[Complex]:
     """Each lane's column's scalars, in double precision or in that of a field."""
-    return [z.to(like.storage.real if like else "f64") for z in from_parts(numbers_of(buffer, item))]
+    return [
+        z.to(like.storage.real if like else "f64") for z in from_parts(numbers_of(buffer, item))
+    ]
 
 
 def report(item: Item, progress: Buffer, residual2: Value) -> None:
@@ -44,11 +46,12 @@ class Krylov(ABC):
     """
 
     name: ClassVar[str]
-    balanced: ClassVar[bool]  # which form of the Schur complement it works on
     steps: list[Step]
     carried: PerColumn  # the scalars that one iteration leaves to the next
 
-    def __init__(self, operator: Operator, x: Field, r: Field, p: Field, spares: Sequence[Field]) -> None:
+    def __init__(
+        self, operator: Operator, x: Field, r: Field, p: Field, spares: Sequence[Field]
+    ) -> None:
         self.x, self.r, self.p = x, r, p
         self.progress = PerColumn(r.layout, 2)
         self.prepare(operator, *spares)

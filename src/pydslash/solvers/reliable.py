@@ -6,27 +6,42 @@ the iterated one, within the same Krylov space. Columns that are done then leave
 """
 
 from collections.abc import Callable
+from typing import NamedTuple
 
-import numpy as np, os
+import numpy as np
 
 from pydslash.layout.field import Field, Layout
 from pydslash.layout.geometry import EVEN, ODD
 from pydslash.layout.relayout import relayout
 from pydslash.solvers.krylov import Krylov
 from pydslash.solvers.watch import DIVERGED, Watch
-from pydslash.wilson.even_odd import Neumann, Schur, System
+from pydslash.wilson.even_odd import System
+from pydslash.wilson.schur import Polynomial, Schur
 
 _START = 2.0**20  # the residual's first norm, which centres its squares in single precision's range
 _AIM = 0.9  # of the goal, so that the true residual seldom just misses it
 
 
+class Stage(NamedTuple):
+    """`degree` is that of the `Polynomial` to iterate on, or 0 for the Schur complement itself."""
+
+    method: type[Krylov]
+    precision: str
+    degree: int = 0
+
+    def __str__(self) -> str:
+        return f"{self.method.name} in {self.precision} precision"
+
+
 class ReliableIteration:
     """Brings each column's ||b - M x|| down to its entry in `goals`, or finds why it cannot."""
 
-    def __init__(self, system: System, goals: np.ndarray, method: type[Krylov], precision: str) -> None:
-        self.system, self.goals, self.method_type = system, goals, method
-        self.watch = Watch(method.name, precision, system.settle(method.balanced) / goals)
-        self.precision = precision
+    def __init__(self, system: System, goals: np.ndarray, stage: Stage) -> None:
+        self.system, self.goals, self.stage = system, goals, stage
+        self.watch = Watch(stage.method.name, stage.precision, self._true_residuals())
+
+    def _true_residuals(self) -> np.ndarray:
+        return np.asarray(self.system.settle(balanced=self.stage.degree > 0) / self.goals)
 
     def run(self, limits: np.ndarray, progress: Callable[[float], None]) -> Watch:
         """Iterate each column at most `limits` times."""
@@ -41,12 +56,12 @@ class ReliableIteration:
         return watch
 
     def _allocate(self) -> None:
-        precision, outer = self.precision, self.system.x.layout
-        layout = Layout.of(outer.lattice, outer.count, precision)
+        precision, outer = self.stage.precision, self.system.x.layout
+        layout = Layout.of(outer.lattice, outer.columns, precision)
         self.scratch = Field(layout, precision, EVEN)
         self.x = Field(layout, "double" if precision == "double" else "single", ODD)
         self.fields = [Field(layout, precision, ODD) for _ in range(4)]
-        self.columns = np.arange(outer.count)  # which of the system's columns each one here is
+        self.columns = np.arange(outer.columns)  # which of the system's columns each one here is
         self.scales = _START / np.where(self.watch.open, self.watch.true * self.goals, np.inf)
 
     def _drop_columns(self, wanted: np.ndarray, fresh: bool) -> None:
@@ -65,8 +80,9 @@ class ReliableIteration:
             carried = self.method.carried.get()[:, kept]
         self.fields, self.x = [r, p, first, second], self.x.narrowed(blocks)
         dirac, scratch = self.system.dirac, self.scratch.narrowed(blocks)
-        self.operator = operator = Neumann(dirac, scratch, int(os.environ.get("DEG", 1))) if self.method_type.balanced else Schur(dirac, scratch)
-        self.method: Krylov = self.method_type(operator, self.x, r, p, (first, second))
+        degree = self.stage.degree
+        self.operator = Polynomial(dirac, scratch, degree) if degree else Schur(dirac, scratch)
+        self.method: Krylov = self.stage.method(self.operator, self.x, r, p, (first, second))
         if not fresh:
             self.method.carried.set(carried)
 
@@ -76,7 +92,9 @@ class ReliableIteration:
         """Go on until the residuals need replacing, or enough columns are done to drop a block."""
         watch, method, columns = self.watch, self.method, self.columns
         first, second = self.fields[2:]
-        relayout(first, self.system.r, columns, (self.scales * wanted)[columns])
+        relayout(
+            first, self.system.r, columns, (self.operator.gain * self.scales * wanted)[columns]
+        )
         start2 = method.replace_residual(self.operator.precondition(second, first), fresh)
         self.x.zero()
         with np.errstate(all="ignore"):
@@ -86,7 +104,7 @@ class ReliableIteration:
         while True:
             with np.errstate(all="ignore"):
                 residuals[columns] = np.sqrt(method.iterate() / units2)
-            watch.iterated_to(residuals, moving)
+            watch.iterated_to(residuals, moving, self.operator.applications)
             progress(float(watch.best[wanted].max()))
             moving = moving & watch.open & (residuals > _AIM) & (watch.iterations < limits)
             if not moving.any() or watch.untrusted(moving) or self._worth_dropping(moving):
@@ -104,4 +122,4 @@ class ReliableIteration:
         sound = self.columns[((self.scales > 0) & (self.watch.causes != DIVERGED))[self.columns]]
         weights[sound] = 1 / self.scales[sound]
         relayout(system.x, self.x, places, weights, add=True)
-        self.watch.verified(system.settle(self.method_type.balanced) / self.goals)
+        self.watch.verified(self._true_residuals())

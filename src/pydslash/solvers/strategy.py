@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
 import numpy as np
 
@@ -13,23 +12,15 @@ from pydslash.layout.relayout import relayout
 from pydslash.layout.storage import PRECISIONS
 from pydslash.solvers.bicgstab import BiCGStab
 from pydslash.solvers.cg import CG
-from pydslash.solvers.krylov import Krylov
-from pydslash.solvers.reliable import ReliableIteration
+from pydslash.solvers.reliable import ReliableIteration, Stage
 from pydslash.solvers.watch import FLOOR
 from pydslash.wilson.even_odd import System
 from pydslash.wilson.operator import Wilson
 
 SOLVERS = ("auto", "cg", "bicgstab")
+_DEGREE = 3
 _SMALLEST_TOLERANCE = 1e-16
 _NORMS = (1e-120, 1e120)  # between these, the square of any residual is a normal double
-
-
-class Stage(NamedTuple):
-    method: type[Krylov]
-    precision: str
-
-    def __str__(self) -> str:
-        return f"{self.method.name} in {self.precision} precision"
 
 
 @dataclass(frozen=True)
@@ -44,16 +35,21 @@ def checked_options(tol: float, solver: str, precision: str, max_iterations: int
     if tol < _SMALLEST_TOLERANCE:
         raise InputError(f"a tolerance of {tol:g} is below what double precision can reach")
     if tol >= 1:
-        raise InputError(f"tol is a relative residual, such as 1e-10, and must be below 1, not {tol:g}")
+        raise InputError(
+            f"tol is a relative residual, such as 1e-10, and must be below 1, not {tol:g}"
+        )
     solver = one_of("solver", solver, SOLVERS)
     precision = one_of("precision", precision, ("auto", *PRECISIONS))
     if precision == "auto":
         precision = "single" if solver == "cg" else "half"
     rising = PRECISIONS[PRECISIONS.index(precision) :: -1]
-    stages = [Stage(CG if solver == "cg" else BiCGStab, each) for each in rising]
-    if solver == "auto":  # what BiCGStab cannot do in single precision, it seldom can in double
-        stages = stages[:-1] or stages
-        stages += [Stage(CG, each) for each in rising if each != "half"]
+    # The polynomial assumes a usual spectrum, so only the first attempt relies on it.
+    stages = [Stage(BiCGStab, precision, _DEGREE)]
+    stages += [Stage(BiCGStab, each, degree=1) for each in rising if each != "half"]
+    if solver == "cg":
+        stages = [Stage(CG, each) for each in rising]
+    elif solver == "auto":  # what BiCGStab cannot do in single precision, it seldom can in double
+        stages = stages[:2] + [Stage(CG, each) for each in rising if each != "half"]
     return Options(tol, tuple(stages), whole_number("max_iterations", max_iterations, least=1))
 
 
@@ -94,7 +90,9 @@ def solve_batch(
     outcome = Outcome(np.ones(len(goals)), np.zeros(len(goals), int))
     for stage in options.stages:
         limits = options.max_iterations - outcome.iterations
-        watch = ReliableIteration(system, goals, *stage).run(limits, lambda r: progress(r * options.tol))
+        watch = ReliableIteration(system, goals, stage).run(
+            limits, lambda r: progress(r * options.tol)
+        )
         outcome.iterations += watch.iterations
         outcome.residuals = watch.true * options.tol
         failed = np.flatnonzero(~(outcome.residuals <= options.tol))
@@ -110,7 +108,9 @@ def solve_batch(
         if worse_than_nothing.any():
             relayout(x, x, weights=~worse_than_nothing)
     if cause == FLOOR:
-        cause += f", so a tolerance of {options.tol:g} is below what double precision can reach here"
+        cause += (
+            f", so a tolerance of {options.tol:g} is below what double precision can reach here"
+        )
     elif cause != spent:
         cause += ". The operator may be singular: is the mass at or below its critical value?"
     raise ConvergenceError(cause, (failed + first).tolist(), outcome.residuals[failed].tolist())

@@ -1,14 +1,13 @@
 """Watches each column's residuals, and decides when to verify them and when to give up."""
 
 import numpy as np
-import os
 
 FLOOR = "rounding errors keep the true residual from falling further"
 STAGNATED = "the residual stopped falling"
 DIVERGED = "the iteration diverged"
 
 # How far the iterated residual may fall from its peak before rounding makes it untrustworthy.
-_TRUSTED_DROP = {"half": float(os.environ.get("DELTA",1e-2)), "single": float(os.environ.get("DELTA",1e-4)), "double": 1e-12}
+_TRUSTED_DROP = {"half": 1e-2, "single": 1e-4, "double": 1e-12}
 _DIVERGENCE = 1e7
 _STRIKES = 3
 _PATIENCE = {"bicgstab": 400, "cg": 2000}
@@ -29,12 +28,15 @@ class Watch:
         """The columns that have neither been verified nor given up."""
         return np.asarray((self.true > 1) & (self.causes == ""))
 
-    def iterated_to(self, residuals: np.ndarray, moved: np.ndarray) -> None:
-        self.iterations += moved
+    def iterated_to(self, residuals: np.ndarray, moved: np.ndarray, count: int) -> None:
+        self.iterations += count * moved
         self.iterated = np.where(moved, residuals, self.iterated)
         self.peak = np.fmax(self.peak, self.iterated)
         improved = self.iterated < 0.8 * self.best
-        self.best[improved], self.improved_at[improved] = self.iterated[improved], self.iterations[improved]
+        self.best[improved], self.improved_at[improved] = (
+            self.iterated[improved],
+            self.iterations[improved],
+        )
         waited = self.iterations - self.improved_at
         self.causes[moved & (waited > np.maximum(self.patience, self.improved_at // 2))] = STAGNATED
         self.causes[moved & ~(self.iterated < _DIVERGENCE * self.best)] = DIVERGED

@@ -40,7 +40,9 @@ class Action:
         xi0, nu = _pair("anisotropy", anisotropy or (1, 1), ("xi0", "nu"), positive=True)
         action = cls(real_number("mass", mass), space, time, xi0, nu, _boundary(boundary))
         if action.diagonal <= 0:
-            raise InputError(f"the mass must be above {action.mass - action.diagonal:g}, not {mass}")
+            raise InputError(
+                f"the mass must be above {action.mass - action.diagonal:g}, not {mass}"
+            )
         return action
 
     @property

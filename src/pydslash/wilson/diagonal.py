@@ -46,7 +46,10 @@ class Blocks(NamedTuple):
         for chirality, half in enumerate(rows(v, 6)):
             start = chirality * _BLOCK
             diagonal = parts(self.field.load(item, range(start, start + 3)))
-            sums = [(number * entry).map(Value.settled) for number, entry in zip(half, diagonal, strict=True)]
+            sums = [
+                (number * entry).map(Value.settled)
+                for number, entry in zip(half, diagonal, strict=True)
+            ]
             for index, (i, j) in enumerate(_BELOW, start + 3):
                 (entry,) = self.field.load(item, [index])
                 sums[i] = sums[i].plus(entry, half[j]).map(Value.settled)
@@ -74,8 +77,10 @@ def _add_plane(
         q = [[a + b for a, b in zip(*pair, strict=True)] for pair in zip(q, leaf, strict=True)]
     f = [[q[a][b] - q[b][a].conjugate() for b in range(3)] for a in range(3)]
     added: list[Complex] = []
-    for s in map(lambda block: rows(block, 2), rows(from_parts(spin), 4)):
-        added += _packed([[s[i // 3][j // 3] * f[i % 3][j % 3] for j in range(6)] for i in range(6)])
+    for s in (rows(block, 2) for block in rows(from_parts(spin), 4)):
+        added += _packed(
+            [[s[i // 3][j // 3] * f[i % 3][j % 3] for j in range(6)] for i in range(6)]
+        )
     term.store(item, [a + b for a, b in zip(term.load(item), added, strict=True)])
 
 
@@ -119,7 +124,9 @@ def _with_mass(item: Item, out: View, term: Elsewhere, mass: Value, inverted: bo
     out.store(item, numbers)
 
 
-def clover_blocks(term: Field, diagonal: float, layout: Layout, precision: str, inverted: bool) -> Blocks:
+def clover_blocks(
+    term: Field, diagonal: float, layout: Layout, precision: str, inverted: bool
+) -> Blocks:
     """A or its inverse, for the columns of `layout` to share."""
     field = Field(layout.shared(), precision, size=2 * _BLOCK)
     field.bind(_with_mass, field.overwritten(), elsewhere(term, field), diagonal, inverted).run()

@@ -19,7 +19,9 @@ GAMMAS = np.array(
 def gamma(n: int) -> np.ndarray:
     """gx^n0 gy^n1 gz^n2 gt^n3, with n0 the lowest bit of n. `gamma(15)` is g5."""
     n = whole_number("a gamma matrix's number", n, below=16)
-    return reduce(np.matmul, (GAMMAS[mu] for mu in range(4) if n >> mu & 1), np.eye(4, dtype=complex))
+    return reduce(
+        np.matmul, (GAMMAS[mu] for mu in range(4) if n >> mu & 1), np.eye(4, dtype=complex)
+    )
 
 
 def partner(matrix: np.ndarray, spin: int) -> tuple[int, complex]:

@@ -50,7 +50,7 @@ def check_compression(links: Links, compression: Compression) -> None:
 def link_storage(links: Links, count: int, precision: str, compression: Compression) -> Storage:
     """How to store the links for `count` columns."""
     on_cpu = links.lattice.device.name == "cpu"
-    # A CPU unpacks a link for less than it costs to fetch, but only from memory and for few columns.
+    # On a CPU, unpacking a link pays only if it comes from memory and serves few columns.
     packs = not on_cpu or (count <= _FEW_COLUMNS and links.lattice.local_volume > _CACHED_SITES)
     if compression == "auto":
         exact = links.quality.third_row <= _WORKING_PRECISION[precision]

@@ -52,7 +52,12 @@ class Hopping:
         return halos
 
     def steps(
-        self, source: Field, parity: int | None, finish: Finish, *arguments: Any, adjoint: bool = False
+        self,
+        source: Field,
+        parity: int | None,
+        finish: Finish,
+        *arguments: Any,
+        adjoint: bool = False,
     ) -> list[Launch | Step]:
         """What hops from `source` onto the sites of `parity`, or of both, and finishes there.
 

@@ -106,7 +106,7 @@ class Wilson:
         target = check_spinor("out", out, self.lattice, self.precision, source.columns).field
         if target is source:
             raise InputError("out must not be the field that the operator acts on")
-        # Binding costs more than a small lattice's kernel. It depends on addresses, not on contents.
+        # Binding costs more than a small lattice's kernel, and depends on addresses alone.
         addresses = source.traced.buffer.address, target.traced.buffer.address
         key = (addresses, source.columns, whole, self.adjoint)
         call = self._calls.get(key)
@@ -120,7 +120,9 @@ class Wilson:
     def _bind(self, source: Field, target: Field, whole: bool) -> Pass:
         finish = (_whole, target.overwritten(), source, self.diagonal(source)) if whole else None
         arguments = finish or (_hop_alone, target.overwritten())
-        call = Pass(source.layout, self.hopping.steps(source, None, *arguments, adjoint=self.adjoint))
+        call = Pass(
+            source.layout, self.hopping.steps(source, None, *arguments, adjoint=self.adjoint)
+        )
         call.release(source.traced.buffer, target.traced.buffer)
         return call
 

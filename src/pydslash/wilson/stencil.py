@@ -58,7 +58,9 @@ class Neighbours(NamedTuple):
     def project(self, item: Item, entry: Value, leg: int, spin: int, colour: int) -> Complex:
         field, (lower, unit) = self.field, self.partner(leg, spin)
         record = field.record(item.block, entry >> EDGE_BITS)
-        return field.storage.load_sum(field.buffer, record, 3 * spin + colour, unit, 3 * lower + colour)
+        return field.storage.load_sum(
+            field.buffer, record, 3 * spin + colour, unit, 3 * lower + colour
+        )
 
     def swapped(self, half: Vector, leg: int) -> list[Complex]:
         """Across an edge, each lane's neighbour lies in another lane."""
@@ -82,7 +84,9 @@ class Legs(NamedTuple):
     slots: Buffer | None
     spins_apart: bool  # whether to finish one upper spin before starting the other
 
-    def half_spinor(self, item: Item, entry: Value, leg: int, spins: Sequence[int], colour: int) -> Vector:
+    def half_spinor(
+        self, item: Item, entry: Value, leg: int, spins: Sequence[int], colour: int
+    ) -> Vector:
         """Some of the projected neighbour, wherever it lives, with its boundary phase."""
         neighbours, halo, phase = self.neighbours, self.halos[leg], self.phases[leg]
         inside = [neighbours.project(item, entry, leg, spin, colour) for spin in spins]
@@ -93,7 +97,9 @@ class Legs(NamedTuple):
             half = beyond = neighbours.swapped(inside, leg)
             if halo and self.slots:
                 record = item.block * halo.stride + self.slots.load(item.site, leg)
-                beyond = halo.storage.load(halo.buffer, record, [3 * spin + colour for spin in spins])
+                beyond = halo.storage.load(
+                    halo.buffer, record, [3 * spin + colour for spin in spins]
+                )
             if phase:
                 beyond = [number * Complex(*phase).to(number.re.type) for number in beyond]
             if beyond is half:
@@ -179,7 +185,9 @@ def stencil(item: Item, legs: Legs, finish: Finish, arguments: tuple[Any, ...]) 
 def pack(item: Item, neighbours: Neighbours, leg: int, face: Buffer, halo: Halo) -> None:
     """What a face's legs would find in a periodic box is what they find on the next rank."""
     entry = neighbours.entry(face.load(item.site).to("i64"), leg)
-    inside = [neighbours.project(item, entry, leg, spin, colour) for spin in (0, 1) for colour in range(3)]
+    inside = [
+        neighbours.project(item, entry, leg, spin, colour) for spin in (0, 1) for colour in range(3)
+    ]
     half = neighbours.swapped(inside, leg)
     if moved := neighbours.directions[leg // 2].moved:
         # Half the lanes leave. Each takes the place of the one it pairs with, which stays.

@@ -1,0 +1,3 @@
+from pydslash.cli.main import main
+
+main()

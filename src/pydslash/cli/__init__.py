@@ -1,0 +1,1 @@
+"""The `dslash` command. Each command imports what it needs only when it runs."""

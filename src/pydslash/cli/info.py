@@ -1,0 +1,32 @@
+import pydslash as ds
+from pydslash.cli import options
+from pydslash.cli.display import print_facts, print_json
+from pydslash.parallel.grid import spelled
+
+
+def info(file: options.GaugeFile, dims: options.Dims = None, as_json: options.Json = False) -> None:
+    """Verify a gauge file and describe its links as stored."""
+    gauge = ds.load_gauge(file, dims=options.integers("--dims", dims))
+    origin, quality = gauge.origin, gauge.links.quality
+    assert origin is not None
+    facts = {
+        "format": origin.format,
+        "dims": gauge.lattice.dims,
+        "bits": origin.bits,
+        "checksum": origin.checksum,
+        "plaquette": gauge.plaquette(),
+        "link_trace": origin.link_trace,
+        "su3_defect": max(quality.unitarity, quality.third_row),
+        "folded_signs": ["xyzt"[mu] for mu in origin.folded_signs],
+    }
+    if as_json:
+        print_json(facts)
+        return
+    folded = ", ".join("xyzt"[mu] for mu in origin.folded_signs)
+    facts |= {
+        "dims": spelled(gauge.lattice.dims),
+        "checksum": f"{origin.checksum} (verified)" if origin.checksum else "none in the file",
+        "su3_defect": f"{facts['su3_defect']:.1e}",
+        "folded_signs": f"{folded} (taken out on loading)" if folded else "none",
+    }
+    print_facts({name.replace("_", " "): value for name, value in facts.items()})

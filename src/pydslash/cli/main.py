@@ -1,0 +1,53 @@
+"""The command's entry point, and the one place where errors become messages."""
+
+import contextlib
+import io
+from typing import Annotated
+
+import typer
+
+import pydslash
+from pydslash.cli import demo, doctor, info, propagator, roofline
+from pydslash.parallel.launcher import fail, launched
+
+app = typer.Typer(
+    help="Lattice QCD quark propagators on CPUs and GPUs. Every command also runs under mpirun.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+for command in (demo.demo, info.info, propagator.propagator, roofline.roofline, doctor.doctor):
+    app.command()(command)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"pydslash {pydslash.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool,
+        typer.Option(
+            "--version", help="Print the version.", callback=_print_version, is_eager=True
+        ),
+    ] = False,
+) -> None:
+    pass
+
+
+def main() -> None:
+    try:
+        with contextlib.ExitStack() as stack:
+            if launched()[1]:  # rank 0 speaks for the job
+                stack.enter_context(contextlib.redirect_stdout(io.StringIO()))
+                stack.enter_context(contextlib.redirect_stderr(io.StringIO()))
+            typer.main.get_command(app)(prog_name="dslash")
+    except pydslash.DslashError as error:
+        fail(f"dslash: {error}")
+    except MemoryError as error:
+        fail(f"dslash: out of memory: {error}")

@@ -1,0 +1,44 @@
+"""Options that several commands share, and lists of numbers as people type them."""
+
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, TypeVar
+
+from typer import Argument, Option
+
+from pydslash.errors import InputError
+
+T = TypeVar("T")
+
+GaugeFile = Annotated[Path, Argument(metavar="FILE", help="A NERSC, ILDG or SciDAC gauge file.")]
+Device = Annotated[str, Option(metavar="cpu|cuda", help="Where to compute.")]
+Dims = Annotated[
+    str | None, Option(metavar="X,Y,Z,T", help="The extents of a file that states none.")
+]
+Grid = Annotated[
+    str | None,
+    Option(metavar="X,Y,Z,T", help="Ranks along each direction. [default: least surface]"),
+]
+Json = Annotated[bool, Option("--json", help="Print one JSON document and nothing else.")]
+Overwrite = Annotated[bool, Option("--overwrite", help="Replace output files that exist.")]
+
+
+def listed(name: str, text: str, convert: Callable[[str], T]) -> tuple[T, ...]:
+    """Entries apart by commas, spaces or an x, with or without brackets."""
+    entries = re.split(
+        r"\s*[,;x\u00d7]\s*|\s+", text.lower().replace("\u2212", "-").strip("()[] \t\r\n")
+    )
+    try:
+        return tuple(map(convert, entries))
+    except ValueError:
+        kind = "whole numbers" if convert is int else "numbers"
+        raise InputError(f"{name} takes {kind} with commas between them, not {text!r}") from None
+
+
+def integers(name: str, text: str | None) -> tuple[int, ...] | None:
+    return None if text is None else listed(name, text, int)
+
+
+def phase(text: str) -> complex:
+    return complex(text.replace("i", "j"))

@@ -1,0 +1,99 @@
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+import pydslash as ds
+from pydslash.cli import options
+from pydslash.cli.display import print_facts, print_json, print_pion, progress_bar
+from pydslash.parallel.grid import spelled
+
+
+def propagator(
+    file: options.GaugeFile,
+    kappa: Annotated[float | None, Option(help="The hopping parameter.")] = None,
+    mass: Annotated[float | None, Option(help="The bare mass, in place of --kappa.")] = None,
+    csw: Annotated[float, Option(help="The clover coefficient.")] = 0.0,
+    source: Annotated[str, Option(metavar="X,Y,Z,T", help="The source's site.")] = "0,0,0,0",
+    boundary: Annotated[
+        str,
+        Option(metavar="X,Y,Z,T", help="Phases: 1, -1, 0 (Dirichlet), or a twist like 0.6+0.8i."),
+    ] = "1,1,1,-1",
+    tol: Annotated[float, Option(help="The true relative residual of every column.")] = 1e-10,
+    solver: Annotated[str, Option(metavar="auto|bicgstab|cg", help="The method.")] = "auto",
+    max_iterations: Annotated[
+        int | None, Option(help="Give up after so many. [default: 50000]")
+    ] = None,
+    device: options.Device = "cpu",
+    grid: options.Grid = None,
+    dims: options.Dims = None,
+    memory: Annotated[
+        str | None,
+        Option(metavar="SIZE", help="Each rank's budget, such as 4GB. [default: its share]"),
+    ] = None,
+    out: Annotated[
+        Path | None, Option(metavar="FILE", help="Save the propagator and the pion as HDF5.")
+    ] = None,
+    overwrite: options.Overwrite = False,
+    as_json: options.Json = False,
+) -> None:
+    """Solve for a point-source propagator, and print its pion correlator."""
+    from pydslash.io.output import check_writable
+    from pydslash.mrhs.solve import MAX_ITERATIONS
+    from pydslash.parallel.ranks import ranks_of
+    from pydslash.wilson.action import Action
+
+    phases, site = (
+        options.listed("--boundary", boundary, options.phase),
+        options.listed("--source", source, int),
+    )
+    Action.of(kappa, mass, csw, None, phases)  # mistakes should not wait for a large file
+    with ranks_of().together():
+        if out and ranks_of().rank == 0:
+            if out.exists() and file.exists() and out.samefile(file):
+                raise ds.FileError(f"{out}: --out names the gauge file")
+            check_writable(out.expanduser(), overwrite)
+    gauge = ds.load_gauge(
+        file, device, grid=options.integers("--grid", grid), dims=options.integers("--dims", dims)
+    )
+    dirac = ds.Wilson(gauge, kappa, mass=mass, csw=csw, boundary=phases)
+    limit = MAX_ITERATIONS if max_iterations is None else max_iterations
+    with progress_bar("Solving 12 columns") as progress:
+        prop = ds.propagator(
+            dirac, site, tol, solver=solver, max_iterations=limit, memory=memory, progress=progress
+        )
+    try:
+        if out:
+            ds.save_propagator(prop, out, overwrite)
+    finally:  # a full disk should not cost the correlator too
+        report(prop, as_json)
+
+
+def report(prop: "ds.Propagator", as_json: bool) -> None:
+    pion, dirac, lattice = ds.meson(prop), prop.dirac, prop.x.lattice
+    if as_json:
+        solve = {
+            "residuals": prop.residuals,
+            "iterations": prop.iterations,
+            "solve_seconds": prop.seconds,
+        }
+        setup = {
+            "dims": lattice.dims,
+            "kappa": dirac.kappa,
+            "mass": dirac.mass,
+            "source": prop.source,
+        }
+        print_json({"pion": pion, **solve, "history": prop.history, **setup, "grid": lattice.grid})
+        return
+    csw = dirac.action.csw_time
+    print_pion(pion.tolist())
+    print()
+    print_facts(
+        {
+            "lattice": f"{spelled(lattice.dims)}, plaquette {dirac.gauge.plaquette():.8f}",
+            "quark": f"kappa {dirac.kappa:.8g}, mass {dirac.mass:.8g}, csw {csw:g}",
+            "solver": "; ".join(prop.history),
+            "residual": f"{prop.residuals.max():.2e} at most, verified in double precision",
+            "time": f"{prop.seconds:.2f} s on {lattice.describe()}",
+        }
+    )

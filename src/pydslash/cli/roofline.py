@@ -1,0 +1,123 @@
+import dataclasses
+import json
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Option
+
+import pydslash as ds
+from pydslash.cli import options
+from pydslash.cli.display import print_facts, print_json, print_table, progress_bar
+from pydslash.errors import one_of, real_number, whole_number
+from pydslash.parallel.grid import spelled
+
+if TYPE_CHECKING:
+    from pydslash.roofline.ceilings import Ceilings
+    from pydslash.roofline.kernels import Timing
+
+FORMAT, FORMAT_VERSION = "pydslash roofline", 1
+
+
+def roofline(
+    dims: Annotated[
+        str, Option(metavar="X,Y,Z,T", help="A lattice several times larger than the last cache.")
+    ] = "24,24,24,24",
+    precision: Annotated[
+        str, Option(metavar="LIST", help="The precisions to time.")
+    ] = "double,single,half",
+    sources: Annotated[str, Option(metavar="LIST", help="The source counts to time.")] = "1,12,16",
+    seconds: Annotated[float, Option(help="The time to spend on each measurement.")] = 0.5,
+    device: options.Device = "cpu",
+    grid: options.Grid = None,
+    out: Annotated[Path | None, Option(metavar="FILE", help="Write the figures as JSON.")] = None,
+    plot: Annotated[
+        Path | None, Option(metavar="FILE", help="Draw them, as .pdf, .svg or .png.")
+    ] = None,
+    overwrite: options.Overwrite = False,
+    as_json: options.Json = False,
+) -> None:
+    """Measure this machine's ceilings, and time the Dslash against them."""
+    from pydslash.io.output import check_writable, whole_file
+    from pydslash.layout.storage import checked_precision
+    from pydslash.roofline.ceilings import measure_ceilings
+    from pydslash.roofline.kernels import time_kernels
+
+    precisions = [checked_precision(name) for name in options.listed("--precision", precision, str)]
+    counts = [
+        whole_number("--sources", n, least=1) for n in options.listed("--sources", sources, int)
+    ]
+    picture = one_of("the ending of --plot", plot.suffix[1:], ("pdf", "svg", "png")) if plot else ""
+    real_number("--seconds", seconds, positive=True)
+    lattice = ds.Lattice(
+        options.listed("--dims", dims, int), device, grid=options.integers("--grid", grid)
+    )
+    with lattice.ranks.together():
+        for path in filter(None, (out, plot) if lattice.rank == 0 else ()):
+            check_writable(path, overwrite)
+    timings = []
+    with progress_bar("Timing") as progress:
+        ceilings = measure_ceilings(lattice, seconds)
+        for timing in time_kernels(ds.Gauge.random(lattice), ceilings, precisions, counts, seconds):
+            timings.append(timing)
+            progress(len(timings) / (2 * len(precisions) * len(counts)))
+    document = {
+        "format": FORMAT,
+        "format_version": FORMAT_VERSION,
+        "pydslash_version": ds.__version__,
+        "hardware": lattice.describe(),
+        "dims": lattice.dims,
+        "ceilings": dataclasses.asdict(ceilings),
+        "kernels": [dataclasses.asdict(timing) for timing in timings],
+    }
+    title = f"{spelled(lattice.dims)} on {lattice.describe()}"
+    if as_json:
+        print_json(document)
+    else:
+        _print(title, ceilings, timings)
+    if out and lattice.rank == 0:
+        with whole_file(out, overwrite) as draft:
+            draft.write_text(json.dumps(document, indent=1) + "\n")
+    if plot and lattice.rank == 0:
+        from pydslash.roofline.plot import draw
+
+        with whole_file(plot, overwrite) as draft, draft.open("wb") as file:
+            draw(ceilings, timings, title, file, picture)
+
+
+def _print(title: str, ceilings: "Ceilings", timings: "list[Timing]") -> None:
+    print_facts(
+        {
+            "lattice": title,
+            "memory": f"{ceilings.memory_bandwidth:.1f} GB/s",
+            "copy": f"{ceilings.copy_bandwidth:.1f} GB/s",
+            "cache": f"{ceilings.cache_bandwidth:.1f} GB/s",
+            "single peak": f"{ceilings.peak_single:.0f} GFLOP/s",
+            "double peak": f"{ceilings.peak_double:.0f} GFLOP/s",
+        }
+    )
+    print()
+    print_table(
+        (
+            "precision",
+            "links",
+            "sources",
+            "GFLOP/s",
+            "flop/byte",
+            "GB/s",
+            "reuse",
+            "of roof",
+            "of copy",
+        ),
+        (
+            (
+                *(t.precision, t.compression, t.sources, f"{t.gflops:.1f}", f"{t.intensity:.2f}"),
+                *(
+                    f"{t.bandwidth:.1f}",
+                    f"{t.reuse:.1f}",
+                    f"{t.share_of_roof:.0%}",
+                    f"{t.share_of_copy:.0%}",
+                ),
+            )
+            for t in timings
+        ),
+    )

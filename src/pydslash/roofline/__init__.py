@@ -1,0 +1,1 @@
+"""Where the kernels stand against what the machine can do."""

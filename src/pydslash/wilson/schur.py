@@ -1,0 +1,134 @@
+"""The operators on the odd sites that Krylov methods iterate on, each hop fused with its algebra.
+
+    S = A_o - Dslash A_e^-1 Dslash / 4 = A_o (1 - K)
+
+`bind(out, source, tally, *others)` gives the pass out = operator * source. On its last hop,
+`tally(item, out, source, *others)` forms the sums that the method needs.
+"""
+
+import math
+from functools import partial
+from typing import Any, NamedTuple
+
+from pydslash.kernels.complex import Vector, axpy
+from pydslash.kernels.device import Launch
+from pydslash.kernels.trace import Item, Value
+from pydslash.layout.columns import Pass, Step
+from pydslash.layout.field import Field, View
+from pydslash.layout.geometry import EVEN, ODD
+from pydslash.wilson.diagonal import Diagonal, Uniform
+from pydslash.wilson.operator import Wilson
+
+
+class _Hop(NamedTuple):
+    """Inside a kernel, `inverse` * hop + `shift` * `source`, without the parts that are None."""
+
+    inverse: Diagonal | None = None
+    shift: Any = None
+    source: View | Field | None = None
+
+    def of(self, item: Item, hop: Vector) -> Vector:
+        hop = self.inverse.times(item, 1, hop) if self.inverse else hop
+        if isinstance(self.source, View):
+            return axpy(self.shift.to(self.source.storage.real), self.source.load(item), hop)
+        return hop
+
+
+def _onward(item: Item, hop: Vector, out: View, term: _Hop) -> None:
+    out.store(item, term.of(item, hop))
+
+
+def _complete(
+    item: Item,
+    hop: Vector,
+    out: View,
+    term: _Hop,
+    weight: Value,
+    source: View,
+    diagonal: Diagonal | None,
+    tally: tuple[Any, ...],
+) -> None:
+    """out = diagonal * source + weight * term."""
+    p = source.load(item)
+    first = diagonal.times(item, 1, p) if diagonal else p
+    result = [
+        z.map(Value.settled) for z in axpy(weight.to(out.storage.real), term.of(item, hop), first)
+    ]
+    if tally:
+        tally[0](item, result, p, *tally[1:])
+    out.store(item, result)
+
+
+class Schur:
+    """S itself. `scratch` is an even field like the odd ones that it acts on."""
+
+    applications = 1  # of S, in one of this operator
+    gain = 1.0
+
+    def __init__(self, dirac: Wilson, scratch: Field) -> None:
+        self.dirac, self.scratch = dirac, scratch
+        inverse = dirac.diagonal(scratch, inverted=True)
+        # Without a clover term A^-1 is a number, which can wait for the last hop.
+        self.inverse = None if isinstance(inverse, Uniform) else inverse
+        self.factor = inverse.value if isinstance(inverse, Uniform) else 1.0
+
+    def _two_hops(
+        self, out: Field, source: Field, *finish: Any, adjoint: bool = False
+    ) -> list[Launch | Step]:
+        steps = partial(self.dirac.hopping.steps, adjoint=adjoint != self.dirac.adjoint)
+        inward = steps(source, EVEN, _onward, self.scratch.overwritten(), _Hop(self.inverse))
+        view = out.traced if out is source else out.overwritten()
+        return inward + steps(self.scratch, ODD, finish[0], view, *finish[1:])
+
+    def bind(self, out: Field, source: Field, *tally: Any, adjoint: bool = False) -> Pass:
+        finish = _complete, _Hop(), -self.factor / 4, source, self.dirac.diagonal(source), tally
+        return Pass(source.layout, self._two_hops(out, source, *finish, adjoint=adjoint))
+
+    def precondition(self, spare: Field, r: Field) -> Field:
+        """This operator's residual, from `gain` times the one that `System.settle` leaves."""
+        return r
+
+
+class Polynomial(Schur):
+    """1 - J^n, with J = (K - c) / (1 - c): A_o^-1 S times a polynomial. It has no cheap adjoint.
+
+    With c at the centre of K's spectrum, a Krylov method needs n times fewer iterations on this.
+    The same hops then come with fewer passes over vectors, and fewer sums over ranks.
+    """
+
+    def __init__(self, dirac: Wilson, scratch: Field, degree: int) -> None:
+        super().__init__(dirac, scratch)
+        self.applications, action = degree, dirac.action
+        # The spectrum grows with kappa^2, and leans further to the right on smoother links.
+        hopping = (1 + 3 * action.spatial_weight) / (2 * action.diagonal)
+        self.centre = min(math.sqrt(max(dirac.gauge.plaquette(), 0)) * hopping**2, 0.3)
+        self.gain = 1 / (1 - self.centre)
+        self.weight = self.gain * self.factor**2 / 4
+
+    def _term(self, source: Field) -> _Hop:
+        """J source / weight, once `source` has hopped twice."""
+        return _Hop(self.inverse, -self.centre * self.gain / self.weight, source)
+
+    def bind(self, out: Field, source: Field, *tally: Any, adjoint: bool = False) -> Pass:
+        assert not adjoint
+        steps, power = [], source
+        for _ in range(self.applications - 1):
+            steps += self._two_hops(out, power, _onward, self._term(power))
+            power = out
+        finish = (
+            _complete,
+            self._term(power),
+            -(self.weight**self.applications),
+            source,
+            None,
+            tally,
+        )
+        return Pass(source.layout, steps + self._two_hops(out, power, *finish))
+
+    def precondition(self, spare: Field, r: Field) -> Field:
+        total = r
+        for _ in range(self.applications - 1):
+            finish = _complete, self._term(total), self.weight, r, None, ()
+            Pass(r.layout, self._two_hops(spare, total, *finish))()
+            total = spare
+        return total
