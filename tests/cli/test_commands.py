@@ -18,7 +18,7 @@ LINKS = reference.random_links((4, 2, 6, 4))
 
 @pytest.fixture
 def dslash(tmp_path, monkeypatch, capsys):
-    """Runs a command line in a folder with the file `cfg`; returns its status, output and errors."""
+    """Runs a command beside the file `cfg`; returns its status, output and errors."""
     monkeypatch.chdir(tmp_path)
     (tmp_path / "cfg").write_bytes(nersc(LINKS))
 

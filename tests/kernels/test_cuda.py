@@ -59,9 +59,8 @@ def use_every_kernel(device, monkeypatch):
     _peak(lattice, 4000, "f32", 0)
     # The kernels of a lattice that is cut along t, without the messages.
     cut = ds.Lattice(DIMS, device)
-    cut.geometry(1).directions = lattice.geometry(1).directions[:3] + (
-        lattice.geometry(1).directions[3]._replace(split=True),
-    )
+    *space, time = cut.geometry(1).directions
+    cut.geometry(1).directions = (*space, time._replace(split=True))
     cut.geometry(1).interior = 0
     monkeypatch.setattr(sys.modules[Halos.__module__], "Exchange", mock.MagicMock())
     ds.Wilson(ds.Gauge.unit(cut), mass=1, precision="half").dslash(ds.Spinor.zeros(cut, 12, "half"))

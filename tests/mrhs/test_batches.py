@@ -60,7 +60,7 @@ def test_a_stream_regroups_its_columns_in_order():
 
 
 def test_memory_follows_the_batch_and_not_the_number_of_sources():
-    dirac = operator()
+    dirac = operator((8, 4, 4, 8), kappa=0.02)
 
     def peak(count):
         endless = (ds.Spinor.noise(dirac.lattice, 4, first=4 * i) for i in itertools.count())

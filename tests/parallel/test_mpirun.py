@@ -79,7 +79,7 @@ def test_the_grid_has_the_least_surface():
     [
         (2, ("damaged", "--kappa", 0.1), "data are corrupt"),
         (5, ("cfg.ildg", "--kappa", 0.1), "these counts can"),
-        (2, ("cfg.ildg", "--kappa", "high"), "not a valid float"),
+        (2, ("cfg.ildg", "--kappa", "high"), "Invalid value"),
     ],
 )
 def test_a_mistake_gives_one_message_and_no_output(folder, ranks, arguments, message):
@@ -97,6 +97,7 @@ def test_a_mistake_gives_one_message_and_no_output(folder, ranks, arguments, mes
     [
         ((2,), "1 / 0", "ZeroDivisionError"),
         ((0, 1, 2), "1 / 0", "ZeroDivisionError"),
+        ((0, 2), "sys.exit()", "collective call was made on some ranks only"),
         ((1,), "sys.exit('bad' + ' input')", "bad input"),
         ((1,), "raise SystemExit('bad' + ' input')", "bad input"),
     ],

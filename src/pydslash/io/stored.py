@@ -66,7 +66,8 @@ class StoredLinks:
             )
             raise FileError(
                 f"the file is {cause}: {spelled(self.dims)} sites of "
-                f"{4 * self.dtype.itemsize}-bit links take {claimed:,} bytes, but it holds {present:,}"
+                f"{4 * self.dtype.itemsize}-bit links take {claimed:,} bytes, "
+                f"but it holds {present:,}"
             )
 
 

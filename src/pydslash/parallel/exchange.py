@@ -39,7 +39,7 @@ class Exchange:
     def __init__(self, ranks: Ranks, device: Device, messages: Sequence[Message]) -> None:
         from mpi4py import MPI
 
-        self.device, self.messages, self.mpi = device, messages, MPI
+        self.ranks, self.device, self.messages, self.mpi = ranks, device, messages, MPI
         self.staged: list[tuple[Message, Message]] = []
         if device.name != "cpu" and not cuda_aware():
             for message in messages:
@@ -61,13 +61,15 @@ class Exchange:
         for on_device, on_host in self.staged:
             self.device.copy(on_host.outgoing, on_device.outgoing)
         self.mpi.Prequest.Startall(self.requests)
+        self.pending = self.requests
 
     def advance(self) -> None:
         """Let the library answer its partners: most move large messages only when called."""
-        self.mpi.Prequest.Testall(self.requests)
+        if self.mpi.Prequest.Testall(self.requests):
+            self.pending = []
 
     def finish(self) -> None:
-        self.mpi.Prequest.Waitall(self.requests)
+        self.ranks.wait(self.pending)
         for on_device, on_host in self.staged:
             self.device.copy(on_device.incoming, on_host.incoming)
 

@@ -36,6 +36,9 @@ class Ranks:
         if self.comm:
             from mpi4py import MPI
 
+            from pydslash.parallel.departure import Sentry
+
+            self.wait = Sentry(self.comm).wait
             node = self.comm.Split_type(MPI.COMM_TYPE_SHARED)
             others, self.node_rank = node.allgather(mine), node.rank
             node.Free()
@@ -47,11 +50,14 @@ class Ranks:
 
     def gather(self, value: T) -> list[T]:
         """Every rank's small Python value, on every rank."""
-        return list(self.comm.allgather(value)) if self.comm else [value]
+        if not self.comm:
+            return [value]
+        self.wait([self.comm.Ibarrier()])
+        return list(self.comm.allgather(value))
 
     def broadcast(self, array: np.ndarray, root: int) -> None:
         if self.comm:
-            self.comm.Bcast(array, root)
+            self.wait([self.comm.Ibcast(array, root)])
 
     def collect(self, array: np.ndarray) -> Iterator[np.ndarray]:
         """On rank 0, every rank's array of this shape in turn; on the others, nothing."""
@@ -69,7 +75,7 @@ class Ranks:
         if self.comm:
             from mpi4py import MPI
 
-            self.comm.Allreduce(MPI.IN_PLACE, array)
+            self.wait([self.comm.Iallreduce(MPI.IN_PLACE, array)])
         return array
 
     def sum_on(self, device: Device, array: Array) -> None:

@@ -89,7 +89,7 @@ def draw(
         *(key(f"{count} source{'s' * (count > 1)}", marker) for count, marker in markers.items()),
         key("open: 12-real links", face="none"),
     ]
-    axes.legend(handles=handles, loc="lower right", ncols=2, fontsize=8, frameon=False)
+    figure.legend(handles=handles, loc="outside lower center", ncols=5, fontsize=8, frameon=False)
     for axis in (axes.xaxis, axes.yaxis):
         axis.set_major_locator(LogLocator(subs=(1, 2, 5)))
         axis.set_major_formatter(FormatStrFormatter("%g"))
