@@ -35,6 +35,16 @@ if TYPE_CHECKING:
 
 # Names are imported on first use, so that `dslash --help` need not wait for NumPy and LLVM.
 _HOMES = {
+    "load_propagator": "measure.saving",
+    "heatbath": "gauge.heatbath",
+    "stout_smear": "gauge.smearing",
+    "ape_smear": "gauge.smearing",
+    "fix_gauge": "gauge.fixing",
+    "run": "runs.running",
+    "load_results": "runs.results",
+    "jackknife": "measure.statistics",
+    "effective_mass": "measure.statistics",
+    "fit_plateau": "measure.statistics",
     "Gauge": "gauge.gauge",
     "load_gauge": "gauge.loading",
     "Lattice": "layout.lattice",

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 import pydslash
-from pydslash.cli import demo, doctor, info, propagator, roofline
+from pydslash.cli import analyze, convert, demo, doctor, generate, info, propagator, roofline, run
 from pydslash.parallel.launcher import fail, launched
 
 app = typer.Typer(
@@ -18,7 +18,17 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
-for command in (demo.demo, info.info, propagator.propagator, roofline.roofline, doctor.doctor):
+for command in (
+    demo.demo,
+    info.info,
+    propagator.propagator,
+    generate.generate,
+    convert.convert,
+    run.run,
+    analyze.analyze,
+    roofline.roofline,
+    doctor.doctor,
+):
     app.command()(command)
 
 

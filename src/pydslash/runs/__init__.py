@@ -1,0 +1,1 @@
+"""Declared measurements over ensembles: run files, their tasks, and their results."""
