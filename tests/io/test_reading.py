@@ -97,7 +97,7 @@ def test_a_folded_boundary_sign_is_taken_out(load, device):
 
 BAD_FILES = {
     "is empty": b"",
-    "not a NERSC, ILDG or SciDAC": b"kappa = 0.155\n" * 99,
+    "not a NERSC, ILDG, SciDAC": b"kappa = 0.155\n" * 99,
     "no END_HEADER": b"BEGIN_HEADER\n" + b"A = 1\n" * 300_000,
     "truncated, or its header": nersc(LINKS)[:-8],
     "longer than its header": nersc(LINKS) + bytes(8),

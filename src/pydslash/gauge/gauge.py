@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import os
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 
 from pydslash.errors import InputError
+from pydslash.io.writer import choose_writer, write_links
 from pydslash.kernels.buffer import Array
 from pydslash.kernels.complex import Complex, Vector, axpy, inner, norm2, parts, third_row
 from pydslash.kernels.trace import Item, Value, argument
@@ -97,6 +100,27 @@ class Gauge:
     def to_array(self) -> np.ndarray:
         """The whole field as a NumPy array `[mu, t, z, y, x, 3, 3]`, on every rank."""
         return self.lattice.gather(self.local_array(), inner=2)
+
+    def save(
+        self,
+        path: str | os.PathLike[str],
+        format: str | None = None,
+        bits: int | None = None,
+        overwrite: bool = False,
+    ) -> None:
+        """Write a gauge file, which is whole or absent.
+
+        `format` is "nersc", "ildg", "milc" or "openqcd": by default the one that the path ends in,
+        or else NERSC. `bits` is 64 or 32. The default loses nothing, except in MILC's format,
+        which has 32 bits only.
+        """
+        file = Path(path).expanduser()
+        write_links(file, self.links, *choose_writer(file, format, bits), overwrite)
+
+    @property
+    def open_boundary(self) -> bool:
+        """Whether time has open boundaries: the links that leave the last slice are all zero."""
+        return self.links.quality.open_boundary
 
     def plaquette(self) -> float:
         """The mean of Re tr / 3 over all plaquettes."""

@@ -1,6 +1,5 @@
 """Loading a gauge file, and verifying everything that it says about itself."""
 
-import contextlib
 import os
 from collections.abc import Sequence
 from pathlib import Path
@@ -8,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from pydslash.errors import FileError, four_integers
+from pydslash.errors import FileError, InputError, four_integers
 from pydslash.gauge.gauge import Gauge, Origin
 from pydslash.io.output import about
 from pydslash.io.reader import read_links, readings
@@ -27,24 +26,24 @@ def load_gauge(
     grid: Sequence[int] | None = None,
     dims: Sequence[int] | None = None,
 ) -> Gauge:
-    """Read a NERSC, ILDG or SciDAC file, and verify its checksum, plaquette and links.
+    """Read a gauge file, and verify its checksum, plaquette and links.
 
+    The content says whether it is NERSC, ILDG, SciDAC, MILC, openQCD or DDalphaAMG.
     `device`, `comm` and `grid` are those of `Lattice`. `dims` is for a file that does not state
     its extents. A boundary sign that the writer folded into the links is taken out again, since
     the operator applies its own.
     """
     file, ranks = Path(path).expanduser(), ranks_of(comm)
     with ranks.together(), about(file):
-        likeliest, *others = readings(file, None if dims is None else four_integers("dims", dims))
-    lattice = Lattice(likeliest.dims, device, comm, grid)
+        possible = readings(file, None if dims is None else four_integers("dims", dims))
+    failures = []
     with about(file):
-        try:
-            return _verified(file, likeliest, lattice)
-        except FileError:
-            for other in others:
-                with contextlib.suppress(FileError):
-                    return _verified(file, other, lattice)
-            raise
+        for stored in possible:
+            try:
+                return _verified(file, stored, Lattice(stored.dims, device, comm, grid))
+            except (FileError, InputError) as error:  # a grid may fit only some readings' extents
+                failures.append(error.with_traceback(None))  # which would keep the links alive
+        raise failures[0]
 
 
 def _verified(file: Path, stored: StoredLinks, lattice: Lattice) -> Gauge:
@@ -55,7 +54,7 @@ def _verified(file: Path, stored: StoredLinks, lattice: Lattice) -> Gauge:
     if not np.isfinite(as_stored.largest):
         raise FileError("the links hold NaN, infinity or huge values")
     folded = _unfold_signs(links) if as_stored.third_row > NOT_SU3 else ()
-    if (defect := max(links.quality.unitarity, links.quality.third_row)) > NOT_SU3:
+    if (defect := links.quality.defect) > NOT_SU3:
         raise FileError(f"the links are not SU(3) matrices: an entry is off by {defect:.1e}")
     for name, stated, value in (
         ("plaquette", stored.plaquette, links.plaquette),
@@ -63,7 +62,7 @@ def _verified(file: Path, stored: StoredLinks, lattice: Lattice) -> Gauge:
     ):
         if stated and not abs(value - stated.value) <= stated.tolerance:
             raise FileError(f"the links' {name} is {value:.9f}, but the header says {stated.value}")
-    checksum = stored.checksum.expected if stored.checksum else None
+    checksum = str(stored.checksum) if stored.checksum else None
     bits = 4 * stored.dtype.itemsize
     return Gauge(links, Origin(str(file), stored.format, bits, checksum, as_stored.trace, folded))
 

@@ -6,6 +6,7 @@ from typing import BinaryIO, NamedTuple
 from pydslash.errors import FileError
 
 MAGIC = bytes.fromhex("456789ab")
+BEGINS, ENDS = 0x8000, 0x4000  # the flags of the first and last records of a message
 MOST_RECORDS = 10_000
 LONGEST_TEXT = 2**20
 _HEADER = struct.Struct(">4sHHQ128s")
@@ -21,6 +22,10 @@ class Record(NamedTuple):
             raise FileError(f"the record {self.type} is longer than {LONGEST_TEXT:,} bytes")
         file.seek(self.offset)
         return file.read(self.length).decode("latin-1")
+
+
+def header(type: str, length: int, flags: int = 0) -> bytes:
+    return _HEADER.pack(MAGIC, 1, flags, length, type.encode())
 
 
 def records(file: BinaryIO, size: int) -> list[Record]:

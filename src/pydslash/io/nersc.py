@@ -3,13 +3,14 @@
 import codecs
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import BinaryIO
 
 import numpy as np
 
 from pydslash.errors import FileError
-from pydslash.io.stored import Stated, StoredLinks, extents, hexadecimal
+from pydslash.io.checksums import WORD_SUM, StatedSums, Sums
+from pydslash.io.parts import Frame
+from pydslash.io.stored import CREATOR, Stated, StoredLinks, Summary, Writer, extents, hexadecimal
 
 LONGEST_HEADER = 2**20
 _ROWS = {"4D_SU3_GAUGE": 2, "4D_SU3_GAUGE_3X3": 3}
@@ -22,23 +23,6 @@ _TYPES = {
     "IEEE32": [">c8", "<c8"],
     "IEEE64": [">c16", "<c16"],
 }
-
-
-@dataclass(frozen=True)
-class WordSum:
-    """The sum of the data as 32-bit words, in the file's byte order."""
-
-    value: int
-
-    @property
-    def expected(self) -> str:
-        return self.total([self.value])
-
-    def piece(self, data: np.ndarray, sites: np.ndarray) -> int:
-        return int(data.view(data.dtype.str[0] + "u4").sum(dtype=np.uint32))
-
-    def total(self, pieces: Sequence[int]) -> str:
-        return f"{sum(pieces) % 2**32:08x}"
 
 
 def recognises(start: bytes) -> bool:
@@ -69,6 +53,7 @@ def readings(file: BinaryIO, size: int, dims: Sequence[int] | None) -> list[Stor
         raise FileError(
             f"the header's FLOATING_POINT is {floating!r}, not one of {', '.join(_TYPES)}"
         )
+    checksum = header.get("CHECKSUM")
     found = [
         StoredLinks(
             f"NERSC 3x{_ROWS[datatype]}",
@@ -76,7 +61,7 @@ def readings(file: BinaryIO, size: int, dims: Sequence[int] | None) -> list[Stor
             end.end(),
             np.dtype(dtype),
             _ROWS[datatype],
-            WordSum(hexadecimal("CHECKSUM", header["CHECKSUM"])) if "CHECKSUM" in header else None,
+            StatedSums(WORD_SUM, (hexadecimal("CHECKSUM", checksum),)) if checksum else None,
             Stated.of("PLAQUETTE", header.get("PLAQUETTE")),
             Stated.of("LINK_TRACE", header.get("LINK_TRACE")),
         )
@@ -84,3 +69,27 @@ def readings(file: BinaryIO, size: int, dims: Sequence[int] | None) -> list[Stor
     ]
     found[0].check_size(size - end.end())
     return found
+
+
+def _frame(summary: Summary, sums: Sums) -> Frame:
+    """Always three rows, since rebuilding the third would change the last bits."""
+    header = {
+        "HDR_VERSION": "1.0",
+        "DATATYPE": "4D_SU3_GAUGE_3x3",
+        "STORAGE_FORMAT": "1.0",
+        **{f"DIMENSION_{mu}": extent for mu, extent in enumerate(summary.dims, 1)},
+        "LINK_TRACE": f"{summary.link_trace:.12f}",
+        "PLAQUETTE": f"{summary.plaquette:.12f}",
+        **{f"BOUNDARY_{mu}": "PERIODIC" for mu in (1, 2, 3)},
+        "BOUNDARY_4": "OPEN" if summary.open_boundary else "PERIODIC",
+        "CHECKSUM": f"{sums[0]:08x}",
+        "ENSEMBLE_ID": "pydslash",
+        "SEQUENCE_NUMBER": 0,  # Grid aborts without one
+        "CREATOR": CREATOR,
+        "FLOATING_POINT": f"IEEE{summary.bits}BIG",
+    }
+    lines = "".join(f"{key} = {value}\n" for key, value in header.items())
+    return f"BEGIN_HEADER\n{lines}END_HEADER\n".encode(), b""
+
+
+WRITER = Writer("NERSC", (".nersc",), {64: ">c16", 32: ">c8"}, _frame, WORD_SUM)

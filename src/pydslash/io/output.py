@@ -17,7 +17,7 @@ def about(path: Path) -> Iterator[None]:
     try:
         yield
     except FileError as error:
-        raise FileError(f"{path}: {error}") from None
+        raise FileError(f"{path}: {str(error).removeprefix(f'{path}: ')}") from None
     except OSError as error:
         raise FileError(f"{path}: {os.strerror(error.errno) if error.errno else error}") from None
 

@@ -1,27 +1,22 @@
 """What a gauge file's header says, in the same terms for every format."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from decimal import Decimal, InvalidOperation
-from typing import Protocol
+from typing import NamedTuple
 
 import numpy as np
 
 from pydslash.errors import FileError
+from pydslash.io.checksums import Checksum, StatedSums, Sums
+from pydslash.io.orders import NATURAL, Order
+from pydslash.io.parts import Frame
 from pydslash.parallel.grid import Extents, spelled
+from pydslash.version import __version__
 
-
-class Checksum(Protocol):
-    """A checksum that can be formed piece by piece, in any order."""
-
-    @property
-    def expected(self) -> str: ...
-
-    def piece(self, data: np.ndarray, sites: np.ndarray) -> int:
-        """The share of `data[site, ...]`, as stored, whose sites have these numbers in the file."""
-
-    def total(self, pieces: Sequence[int]) -> str: ...
+CREATOR = f"pydslash {__version__}"
+SINGLE_SUM = 2e-6  # some writers form their means in single precision
 
 
 @dataclass(frozen=True)
@@ -40,21 +35,22 @@ class Stated:
             last_digit = 10.0 ** min(int(number.as_tuple().exponent), 0)
         except (InvalidOperation, ValueError):
             raise FileError(f"the header's {name} is {text!r}, not a number") from None
-        return cls(float(number), last_digit + 2e-6)  # some writers sum in single precision
+        return cls(float(number), last_digit + SINGLE_SUM)
 
 
 @dataclass(frozen=True)
 class StoredLinks:
-    """Links `[t, z, y, x, mu, row, column]` from `offset` on, with two rows or three."""
+    """Row-major links from `offset` on, with two rows or three."""
 
     format: str
     dims: Extents
     offset: int
     dtype: np.dtype[np.complexfloating]
     rows: int = 3
-    checksum: Checksum | None = None
+    checksum: StatedSums | None = None
     plaquette: Stated | None = None
     link_trace: Stated | None = None
+    order: Order = NATURAL
 
     def check_size(self, present: int) -> None:
         claimed = math.prod(self.dims) * 4 * self.rows * 3 * self.dtype.itemsize
@@ -69,6 +65,27 @@ class StoredLinks:
                 f"{4 * self.dtype.itemsize}-bit links take {claimed:,} bytes, "
                 f"but it holds {present:,}"
             )
+
+
+class Summary(NamedTuple):
+    """What a header is written from."""
+
+    dims: Extents
+    bits: int
+    plaquette: float
+    link_trace: float
+    open_boundary: bool
+
+
+class Writer(NamedTuple):
+    """How a format is written. `dtypes` has the stored type for each number of bits."""
+
+    name: str
+    suffixes: tuple[str, ...]
+    dtypes: Mapping[int, str]
+    frame: Callable[[Summary, Sums], Frame]
+    checksum: Checksum | None = None
+    order: Order = NATURAL
 
 
 def extents(texts: Sequence[str | None]) -> Extents:

@@ -77,6 +77,12 @@ class Quality(NamedTuple):
     third_row: float  # of the third row, less the one that SU(3) would have
     largest: float
     trace: float  # the mean of Re tr U / 3
+    open_boundary: bool  # whether the last time links are all zero, which is then no defect
+
+    @property
+    def defect(self) -> float:
+        """How far the links are from SU(3)."""
+        return max(self.unitarity, self.third_row)
 
 
 def _plaquette(item: Item, links: LinkView, mu: Axis, nu: Axis) -> None:
@@ -88,9 +94,12 @@ def _quality(item: Item, links: LinkView, axis: Axis, defects: Buffer) -> None:
     a, b, c = link = links.link(item, axis)
     unitarity = [norm2(a) - 1, norm2(b) - 1, *parts([inner(a, b)])]
     third = parts(x - y for x, y in zip(c, third_row(a, b), strict=True))
-    finite = norm2(flat(link)) < 1e300
+    size = norm2(flat(link))
     worst = [reduce(maximum, map(abs, values)) for values in (unitarity, third, parts(flat(link)))]
-    defects.store(item.site, [select(finite, value, 1e300) for value in worst])
+    worst = [select(size < 1e300, value, 1e300) for value in worst]
+    # A zero link's defect of 1 is kept apart, to be counted.
+    zero = select(worst[2].equals(0), worst[0], 0)
+    defects.store(item.site, [worst[0] - zero, *worst[1:], zero])
     item.add_to_sums([a[0].re + b[1].re + c[2].re])
 
 
@@ -176,12 +185,22 @@ class Links:
 
     @cached_property
     def quality(self) -> Quality:
-        device, geometry = self.lattice.device, self.layout.geometry
-        defects = device.xp.empty((4, 2 * geometry.size, 3, geometry.sublattices))
-        records = Records("f64", 3, geometry.sublattices)
+        lattice, device, geometry = self.lattice, self.lattice.device, self.layout.geometry
+        defects = device.xp.empty((4, 2 * geometry.size, 4, geometry.sublattices))
+        records = Records("f64", 4, geometry.sublattices)
         trace = self._mean(
             _quality, [(self.axis(mu), Buffer(defects[mu], records)) for mu in range(4)]
         )
         mine = [float(defects[:, :, kind].max()) for kind in range(3)]
-        worst = np.max(self.lattice.ranks.gather(mine), axis=0)
-        return Quality._make([*np.where(worst < 1e300, worst, np.inf).tolist(), trace])
+        worst = np.max(lattice.ranks.gather(mine), axis=0)
+        unitarity, third, largest = np.where(worst < 1e300, worst, np.inf).tolist()
+        zeros = sum(lattice.ranks.gather(int(defects[:, :, 3].sum())))
+        open_boundary = zeros > 0 and self._last_time_links_vanish()
+        if zeros > open_boundary * math.prod(lattice.dims[:3]):
+            unitarity = max(unitarity, 1.0)
+        return Quality(unitarity, third, largest, trace, open_boundary)
+
+    def _last_time_links_vanish(self) -> bool:
+        lattice = self.lattice
+        at_edge = lattice.box()[0].stop == lattice.dims[3]
+        return not any(lattice.ranks.gather(at_edge and bool(self.inside[3, -1].any())))
