@@ -104,6 +104,11 @@ def norm2(numbers: Vector) -> Value:
     return inner(numbers, numbers).re
 
 
+def normalised(vector: Vector) -> list[Complex]:
+    scale = 1 / norm2(vector).sqrt()
+    return [number * scale for number in vector]
+
+
 def dagger(matrix: Matrix) -> Matrix:
     return [[entry.conjugate() for entry in column] for column in zip(*matrix, strict=True)]
 

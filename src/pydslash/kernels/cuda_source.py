@@ -171,11 +171,12 @@ class _Emitter:
         self.lines.append("{} = {};".format(*map(_name, op.operands)))
 
     def emit_if(self, op: Operation) -> None:
-        self.lines.append(f"if ({_name(op.operands[0])}) {{")
-        self.loaded.append(dict(self.loaded[-1]))
+        loops = op.detail == "loop"  # an earlier turn may have stored over what was loaded
+        self.lines.append(f"if ({_name(op.operands[0])}) {'for (;;) ' * loops}{{")
+        self.loaded.append({} if loops else dict(self.loaded[-1]))
 
     def emit_end(self, op: Operation) -> None:
-        self.lines.append("}")
+        self.lines += [*(f"if (!{_name(again)}) break;" for again in op.operands), "}"]
         self.loaded.pop()
 
     def emit_load(self, op: Operation) -> str:

@@ -204,15 +204,17 @@ class _Emitter:
 
     def emit_variable(self, op: Operation) -> None:
         assert op.result is not None
-        self.prologue.append(f"%{op.result.name} = alloca {self.type(op.result.type, True)}")
+        type = self.type(op.result.type, op.result.varying)
+        self.prologue.append(f"%{op.result.name} = alloca {type}")
         self.emit_assign(op._replace(operands=(op.result, *op.operands)))
 
     def emit_assign(self, op: Operation) -> None:
         variable, value = op.operands
-        self.lines.append(f"store {self.typed(value, True)}, ptr %{variable.name}")
+        self.lines.append(f"store {self.typed(value, variable.varying)}, ptr %{variable.name}")
 
     def emit_read(self, op: Operation) -> str:
-        return f"load {self.type(op.operands[0].type, True)}, ptr %{op.operands[0].name}"
+        (variable,) = op.operands
+        return f"load {self.type(variable.type, variable.varying)}, ptr %{variable.name}"
 
     def emit_if(self, op: Operation) -> None:
         label = f"if{len(self.lines)}"
@@ -222,8 +224,15 @@ class _Emitter:
 
     def emit_end(self, op: Operation) -> None:
         label = self.labels.pop()
-        self.lines += [f"br label %{label}.end", f"{label}.end:"]
+        back = "".join(f"i1 {self.in_any_lane(again)}, label %{label}, " for again in op.operands)
+        self.lines += [f"br {back}label %{label}.end", f"{label}.end:"]
         self.pointers.clear()
+
+    def in_any_lane(self, condition: Value) -> str:
+        if not condition.varying:
+            return self.name(condition, False)
+        mask = self.let(f"bitcast {self.typed(condition, True)} to i{self.lanes}")
+        return self.let(f"icmp ne i{self.lanes} {mask}, 0")
 
     def record(self, buffer: Buffer, index: str) -> str:
         return self.let(f"getelementptr [{buffer.records.bytes} x i8], ptr %{buffer.name}, {index}")

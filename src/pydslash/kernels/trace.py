@@ -142,6 +142,55 @@ def when(
     return [compute("read", variable.type, variable) for variable in variables]
 
 
+def _loop(
+    enter: Value,
+    turn: Callable[[Value, list[Value]], tuple[Sequence[Value], Value]],
+    start: Sequence[Value],
+) -> list[Value]:
+    """An "if" whose "end" leads back to its top, as long as any lane asks for another turn."""
+    counter = compute("variable", "i64", constant(0, "i64"))
+    variables = [counter, *(compute("variable", x.type, x, varying=True) for x in start)]
+    perform("if", enter, detail="loop")
+    index, *state = (compute("read", variable.type, variable) for variable in variables)
+    values, again = turn(index, state)
+    for variable, value in zip(variables, [index + 1, *values], strict=True):
+        perform("assign", variable, value)
+    perform("end", again)
+    return [compute("read", variable.type, variable) for variable in variables[1:]]
+
+
+def loop(
+    count: Value | int,
+    step: Callable[[Value, list[Value]], Sequence[Value]],
+    start: Sequence[Value],
+) -> list[Value]:
+    """The state after `state = step(index, state)` for each index below `count`."""
+    return _loop(
+        constant(0, "i64") < count,
+        lambda index, state: (step(index, state), index + 1 < count),
+        start,
+    )
+
+
+def repeat(
+    step: Callable[[Value, list[Value]], tuple[Sequence[Value], Value]], start: Sequence[Value]
+) -> list[Value]:
+    """Each lane does `state, again = step(index, state)` until its own `again` is false.
+
+    A lane that has finished keeps its state, so no result depends on the lanes beside it.
+    """
+
+    def turn(index: Value, state: list[Value]) -> tuple[list[Value], Value]:
+        active, *old = state
+        new, again = step(index, old)
+        kept = [select(active, a, b) for a, b in zip(new, old, strict=True)]
+        active = active & again
+        return [active, *kept], active
+
+    always = constant(0, "i32") < 1
+    return _loop(always, turn, [always, *start])[1:]
+
+
 class Item(NamedTuple):
     """What one run of a kernel's body works on: all lanes of one site in one block."""
 

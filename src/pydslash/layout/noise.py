@@ -31,6 +31,7 @@ class Stream(enum.IntEnum):
     GAUSSIAN = 2
     LINKS = 3
     SOLVER = 4
+    HEATBATH = 5
 
 
 def philox(counter: Sequence[Value], key: Sequence[Value]) -> list[Value]:
@@ -65,14 +66,18 @@ class Generator(NamedTuple):
         tables = geometry.site_table(positions[0]), geometry.site_table(positions[1])
         return cls((argument(seed & _LOW), argument(seed >> 32)), argument(stream), tables)
 
-    def words(self, item: Item, source: Value, draw: int) -> list[Value]:
+    def words(self, item: Item, source: Value, draw: Value | int) -> list[Value]:
         space, time = (table.load(item.site).to("i64") for table in self.positions)
         return philox((space, time, source, (self.stream << 24) + draw), self.key)
 
+    def uniforms(self, item: Item, source: Value, draw: Value | int) -> list[Value]:
+        """Four numbers between 0 and 1, never either. Draws are numbered below 2^24."""
+        words = self.words(item, source, draw)
+        return [((word >> 1).to("i32").to("f64") + 0.5) * 2**-31 for word in words]
+
     def gaussians(self, item: Item, source: Value, count: int) -> list[Complex]:
         """Complex normal numbers with a mean square of 1."""
-        words = [word for draw in range(-(-count // 2)) for word in self.words(item, source, draw)]
-        uniform = [((word >> 1).to("i32").to("f64") + 0.5) * 2**-31 for word in words]
+        uniform = [x for draw in range(-(-count // 2)) for x in self.uniforms(item, source, draw)]
         return [
             unit_circle(uniform[2 * i]) * (-log(uniform[2 * i + 1])).sqrt() for i in range(count)
         ]

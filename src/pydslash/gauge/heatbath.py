@@ -1,0 +1,119 @@
+"""Quenched updates for the Wilson action, S = beta sum over plaquettes of (1 - Re tr U_p / 3).
+
+A pass visits the links by direction and parity. A sweep is one heatbath pass and then some
+overrelaxation passes. Its noise depends on the seed, the sweep's number and the global link alone,
+and no sum over sites enters, so the links have the same bits on any grid and device.
+"""
+
+from typing import Any
+
+from pydslash.errors import InputError, real_number, whole_number
+from pydslash.gauge.gauge import Gauge
+from pydslash.gauge.su3 import Quaternion, in_subgroups, reunitarised
+from pydslash.gauge.workspace import Matrices, Workspace, working_copy
+from pydslash.kernels.buffer import Buffer, Records
+from pydslash.kernels.complex import Complex, norm2
+from pydslash.kernels.device import Launch
+from pydslash.kernels.functions import log, unit_circle
+from pydslash.kernels.program import Kernel
+from pydslash.kernels.trace import Item, Value, argument, constant, fma, repeat, select
+from pydslash.layout.columns import Pass, Step
+from pydslash.layout.geometry import EVEN, ODD
+from pydslash.layout.noise import Generator, Stream
+
+MOST_SWEEPS = 2**32  # the noise's counter has one word for the sweep
+_WEAK = 0.85  # below this alpha, the even proposal is accepted more often than the Gaussian one
+
+
+def _trial(alpha: Value, uniform: list[Value]) -> tuple[Value, Value]:
+    """A proposal for d = 1 - x0, and whether it is rejected.
+
+    What is accepted has the density sqrt(1 - x0^2) exp(alpha x0). Kennedy and Pendleton's method
+    almost never accepts as alpha goes to 0. There, x0 is proposed from the Haar measure, as the
+    abscissa of a point in the unit disc. Either way more than 45% of all proposals are accepted.
+    """
+    cosine, exponential = unit_circle(uniform[0]).re, -log(uniform[1])
+    gaussian = fma(-log(uniform[2]), cosine * cosine, exponential) / alpha
+    even = fma(-uniform[2].sqrt(), cosine, 1)
+    weak = alpha < _WEAK
+    rejected = select(
+        weak, exponential < alpha * even, fma(gaussian, -0.5, 1) < uniform[3] * uniform[3]
+    )
+    return select(weak, even, gaussian), rejected
+
+
+def _heatbath(
+    item: Item, links: Matrices, mu: Value, beta: Value, generator: Generator, sweep: Buffer
+) -> None:
+    number = sweep.load(constant(0, "i64"))
+
+    def rotation(subgroup: int, best: Quaternion) -> Quaternion:
+        def uniform(draw: Value | int) -> list[Value]:
+            return generator.uniforms(item, number, (draw * 3 + subgroup) * 4 + mu)
+
+        def attempt(index: Value, _: list[Value]) -> tuple[list[Value], Value]:
+            d, rejected = _trial(alpha, uniform(index + 1))
+            return [d], rejected
+
+        strength = norm2(best).sqrt()
+        alpha = strength * beta * (1 / 3)
+        (d,) = repeat(attempt, [constant(0, "f64")])
+        height, turns, *_ = uniform(0)
+        radius, cosine = (d * (2 - d)).sqrt(), fma(height, 2, -1)
+        around = unit_circle(turns) * (radius * fma(-cosine, cosine, 1).sqrt())
+        return Quaternion(Complex(1 - d, radius * cosine), around).times(best.scaled(1 / strength))
+
+    _update(item, links, mu, rotation)
+
+
+def _overrelax(item: Item, links: Matrices, mu: Value) -> None:
+    """Turning twice as far as is best leaves the action as it is."""
+    _update(item, links, mu, lambda _, best: best.times(best).scaled(1 / norm2(best)))
+
+
+def _update(item: Item, links: Matrices, mu: Value, rotation: Any) -> None:
+    staples = links.staples(item, mu)
+    links.store(
+        item.site, mu, reunitarised(in_subgroups(links.load(item.site, mu), staples, rotation))
+    )
+
+
+def _pass(links: Workspace, kernel: Kernel, *arguments: Any) -> Pass:
+    layout = links.layout
+    steps: list[Launch | Step] = []
+    for mu in range(4):
+        for parity in (EVEN, ODD):
+            sites = layout.geometry.sites(parity)
+            steps.append(layout.bind(kernel, sites, links, argument(mu), *arguments))
+            steps += links.renewal(mu, [parity])
+    return Pass(layout, steps)
+
+
+def checked_beta(beta: float) -> float:
+    if real_number("beta", beta) < 0:
+        raise InputError(f"beta must not be negative, but it is {beta!r}")
+    return float(beta)
+
+
+def heatbath(
+    gauge: Gauge, beta: float, seed: int, sweep: int = 0, sweeps: int = 1, overrelaxation: int = 4
+) -> Gauge:
+    """The field after `sweeps` sweeps, the first of which has the number `sweep`. Collective.
+
+    A sweep is one heatbath pass and `overrelaxation` microcanonical passes. To continue a chain,
+    keep the seed and count `sweep` on: a number that is used again brings the same noise again.
+    """
+    beta, first = checked_beta(beta), whole_number("sweep", sweep, below=MOST_SWEEPS)
+    sweeps = whole_number("sweeps", sweeps, below=MOST_SWEEPS - first + 1)
+    overrelaxation = whole_number("overrelaxation", overrelaxation)
+    links = working_copy(gauge, "the heatbath")
+    generator = Generator.of(links.layout, seed, Stream.HEATBATH)
+    number = gauge.lattice.device.allocate(1, Records("i64"))
+    passes = [_pass(links, _heatbath, beta, generator, number)]
+    if overrelaxation:
+        passes += [_pass(links, _overrelax)] * overrelaxation
+    for current in range(first, first + sweeps):
+        number.array.fill(current)
+        for one in passes:
+            one()
+    return Gauge(links.finish())
