@@ -1,5 +1,6 @@
 """Gauge files for the tests, written straight from the formats' descriptions."""
 
+import itertools
 import struct
 import zlib
 
@@ -36,16 +37,60 @@ def lime(records):
     )
 
 
+def lime_records(contents):
+    """Each record's type, with its flags and payload."""
+    records = {}
+    while contents:
+        magic, version, flags, length, name = struct.unpack_from(">IHHQ128s", contents)
+        assert (magic, version) == (0x456789AB, 1)
+        records[name.rstrip(b"\0").decode()] = flags, contents[144 : 144 + length]
+        contents = contents[144 + length + -length % 8 :]
+    return records
+
+
+def rotxor(words):
+    sums = [0, 0]
+    for number, word in enumerate(words):
+        for index, turn in enumerate((number % 29, number % 31)):
+            sums[index] ^= (word << turn | word >> (32 - turn)) & 0xFFFFFFFF
+    return sums
+
+
+def site_crcs(data, numbers_per_site):
+    return rotxor(zlib.crc32(site.tobytes()) for site in data.reshape(-1, numbers_per_site))
+
+
 def ildg_records(links, dtype=">c16"):
     data = by_site(links, dtype)
-    sums = [0, 0]
-    for number, site in enumerate(data.reshape(-1, 36)):
-        crc = zlib.crc32(site.tobytes())
-        for index, turn in enumerate((number % 29, number % 31)):
-            sums[index] ^= (crc << turn | crc >> (32 - turn)) & 0xFFFFFFFF
+    sums = site_crcs(data, 36)
     extents = "".join(f"<l{a}>{n}</l{a}>" for a, n in zip("xyzt", links.shape[4:0:-1], strict=True))
     return {
         "ildg-format": f"<ildgFormat><precision>{4 * data.itemsize}</precision>{extents}".encode(),
         "ildg-binary-data": data.tobytes(),
         "scidac-checksum": "<suma>{:x}</suma><sumb>0x{:x}</sumb>\0".format(*sums).encode(),
     }
+
+
+def milc(links, order="<", site_list=0):
+    data = by_site(links, f"{order}c8")
+    sums = rotxor(data.view(f"{order}u4").ravel().tolist())
+    header = struct.pack(f"{order}5i64si2I", 20103, *links.shape[4:0:-1], b"", site_list, *sums)
+    return header + data.tobytes()
+
+
+def openqcd(links):
+    nt, nz, ny, nx = links.shape[1:5]
+    data = []
+    for t, x, y, z in itertools.product(*map(range, (nt, nx, ny, nz))):
+        if (t + x + y + z) % 2:
+            data += [links[3, t, z, y, x], links[3, t - 1, z, y, x]]
+            data += [links[0, t, z, y, x], links[0, t, z, y, x - 1]]
+            data += [links[1, t, z, y, x], links[1, t, z, y - 1, x]]
+            data += [links[2, t, z, y, x], links[2, t, z - 1, y, x]]
+    header = struct.pack("<4id", nt, nx, ny, nz, 3 * reference.plaquette(links))
+    return header + np.array(data, "<c16").tobytes()
+
+
+def ddalphaamg(links):
+    header = struct.pack("<4id", *links.shape[1:5], 3 * reference.plaquette(links))
+    return header + by_site(links[::-1], "<c16").tobytes()

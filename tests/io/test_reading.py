@@ -7,7 +7,7 @@ import pytest
 
 import pydslash as ds
 from tests import reference
-from tests.gauge_files import ildg_records, lime, nersc
+from tests.gauge_files import ddalphaamg, ildg_records, lime, milc, nersc, openqcd
 
 DIMS = (2, 4, 6, 4)
 LINKS = reference.random_links(DIMS, spread=0.3)
@@ -30,15 +30,17 @@ def changed(index, value):
     return links
 
 
+OPEN = changed((3, -1), 0)
+
+
 def flipped(contents, position):
     return contents[:position] + bytes([contents[position] ^ 1]) + contents[position + 1 :]
 
 
 def test_files_of_other_codes_give_their_published_values(reference_data):
     listing = json.loads((reference_data / "gauge.json").read_text())
-    known = {name: x for name, x in listing.items() if x["format"][:4] in ("NERS", "ILDG", "SciD")}
-    assert len(known) == 15
-    for name, expected in known.items():
+    assert len(listing) == 21
+    for name, expected in listing.items():
         dims = expected["dims"] if "bare" in name else None
         gauge = ds.load_gauge(reference_data / "gauge" / name, dims=dims)
         assert (gauge.origin.format, list(gauge.lattice.dims)) == (
@@ -47,6 +49,7 @@ def test_files_of_other_codes_give_their_published_values(reference_data):
         )
         assert gauge.plaquette() == pytest.approx(expected["plaquette"], abs=1e-12)
         assert gauge.origin.link_trace == pytest.approx(expected["link_trace"], abs=1e-12)
+        assert gauge.open_boundary == ("_open_" in name)
 
 
 @pytest.mark.parametrize("rows", [2, 3])
@@ -78,6 +81,29 @@ def test_an_edited_header_gives_the_same_links(load):
 def test_lime_records_in_any_order_and_among_others(load, dtype):
     records = dict(reversed(ildg_records(LINKS, dtype).items())) | {"private": b"\xff\0\1"}
     assert np.array_equal(load(lime(records)).to_array(), LINKS.astype(dtype))
+
+
+@pytest.mark.parametrize("order", "<>")
+def test_milc_in_either_byte_order(load, order):
+    assert np.array_equal(load(milc(LINKS, order)).to_array(), LINKS.astype("c8"))
+
+
+@pytest.mark.parametrize(("name", "write"), [("openQCD", openqcd), ("DDalphaAMG", ddalphaamg)])
+def test_the_plaquette_tells_openqcd_from_ddalphaamg(load, name, write):
+    for links in (LINKS, OPEN):
+        gauge = load(write(links))
+        assert (gauge.origin.format, gauge.lattice.dims) == (name, DIMS)
+        assert np.array_equal(gauge.to_array(), links)
+
+
+def test_extents_settle_what_the_plaquette_cannot(load):
+    unit = ddalphaamg(np.broadcast_to(np.eye(3), LINKS.shape))
+    assert load(unit, dims=DIMS).origin.format == "DDalphaAMG"
+
+
+def test_open_boundaries_survive_two_rows(load, device):
+    gauge = load(nersc(OPEN, rows=2), device)
+    assert gauge.open_boundary and not gauge.to_array()[3, -1].any()
 
 
 def test_a_bare_file_needs_its_extents(load):
@@ -116,6 +142,14 @@ BAD_FILES = {
     "extents are not": nersc(LINKS, DIMENSION_2=None),
     "DATATYPE": nersc(LINKS, DATATYPE="4D_SU2_GAUGE"),
     "FLOATING_POINT": nersc(LINKS, FLOATING_POINT="VAX"),
+    "inside its MILC header": milc(LINKS)[:50],
+    "32-bit links take 55,296 bytes": milc(LINKS)[:-4],
+    "data are corrupt": flipped(milc(LINKS), 5000),
+    "checkpoint": milc(LINKS, site_list=1),
+    "64-bit links take 110,592 bytes": openqcd(LINKS)[:-4],
+    "but the header says": flipped(openqcd(LINKS), 21),
+    "off by 1.0e.00": nersc(changed((3, -1, 0), 0)),
+    "entry is off by 1.0": nersc(OPEN * (np.arange(4) > 0).reshape(4, 1, 1, 1, 1, 1, 1)),
     "NaN": lime(ildg_records(changed((1, 1, 1, 1, 1, 2, 2), np.nan))),
     "not SU.3. matrices": nersc(changed((2, 1, 0, 0, 1), 1.01 * LINKS[2, 1, 0, 0, 1]), rows=2),
     "not SU.3.": nersc(changed((3, -1, 0, 0, 0), -LINKS[3, -1, 0, 0, 0])),

@@ -7,7 +7,7 @@ from pydslash.parallel.grid import spelled
 def info(file: options.GaugeFile, dims: options.Dims = None, as_json: options.Json = False) -> None:
     """Verify a gauge file and describe its links as stored."""
     gauge = ds.load_gauge(file, dims=options.integers("--dims", dims))
-    origin, quality = gauge.origin, gauge.links.quality
+    origin = gauge.origin
     assert origin is not None
     facts = {
         "format": origin.format,
@@ -16,8 +16,9 @@ def info(file: options.GaugeFile, dims: options.Dims = None, as_json: options.Js
         "checksum": origin.checksum,
         "plaquette": gauge.plaquette(),
         "link_trace": origin.link_trace,
-        "su3_defect": max(quality.unitarity, quality.third_row),
+        "su3_defect": gauge.links.quality.defect,
         "folded_signs": ["xyzt"[mu] for mu in origin.folded_signs],
+        "open_boundary": gauge.open_boundary,
     }
     if as_json:
         print_json(facts)
@@ -28,5 +29,6 @@ def info(file: options.GaugeFile, dims: options.Dims = None, as_json: options.Js
         "checksum": f"{origin.checksum} (verified)" if origin.checksum else "none in the file",
         "su3_defect": f"{facts['su3_defect']:.1e}",
         "folded_signs": f"{folded} (taken out on loading)" if folded else "none",
+        "open_boundary": "in t (the last time links are zero)" if gauge.open_boundary else "none",
     }
     print_facts({name.replace("_", " "): value for name, value in facts.items()})

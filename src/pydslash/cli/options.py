@@ -7,11 +7,14 @@ from typing import Annotated, TypeVar
 
 from typer import Argument, Option
 
-from pydslash.errors import InputError
+from pydslash.errors import FileError, InputError
 
 T = TypeVar("T")
 
-GaugeFile = Annotated[Path, Argument(metavar="FILE", help="A NERSC, ILDG or SciDAC gauge file.")]
+GaugeFile = Annotated[
+    Path,
+    Argument(metavar="FILE", help="A NERSC, ILDG, SciDAC, MILC, openQCD or DDalphaAMG gauge file."),
+]
 Device = Annotated[str, Option(metavar="cpu|cuda", help="Where to compute.")]
 Dims = Annotated[
     str | None, Option(metavar="X,Y,Z,T", help="The extents of a file that states none.")
@@ -42,3 +45,16 @@ def integers(name: str, text: str | None) -> tuple[int, ...] | None:
 
 def phase(text: str) -> complex:
     return complex(text.replace("i", "j"))
+
+
+def check_output(out: Path, gauge_file: Path, overwrite: bool) -> None:
+    """Refuse an output before the work for it begins, and never let it replace the input."""
+    from pydslash.io.output import about, check_writable
+    from pydslash.parallel.ranks import ranks_of
+
+    out, gauge_file, ranks = out.expanduser(), gauge_file.expanduser(), ranks_of()
+    with ranks.together(), about(out):
+        if ranks.rank == 0:
+            if out.exists() and gauge_file.exists() and out.samefile(gauge_file):
+                raise FileError("the output names the gauge file")
+            check_writable(out, overwrite)

@@ -14,6 +14,7 @@ def propagator(
     kappa: Annotated[float | None, Option(help="The hopping parameter.")] = None,
     mass: Annotated[float | None, Option(help="The bare mass, in place of --kappa.")] = None,
     csw: Annotated[float, Option(help="The clover coefficient.")] = 0.0,
+    cf: Annotated[float, Option(help="The boundary coefficient cF, for open boundaries.")] = 1.0,
     source: Annotated[str, Option(metavar="X,Y,Z,T", help="The source's site.")] = "0,0,0,0",
     boundary: Annotated[
         str,
@@ -38,25 +39,20 @@ def propagator(
     as_json: options.Json = False,
 ) -> None:
     """Solve for a point-source propagator, and print its pion correlator."""
-    from pydslash.io.output import check_writable
     from pydslash.mrhs.solve import MAX_ITERATIONS
-    from pydslash.parallel.ranks import ranks_of
     from pydslash.wilson.action import Action
 
     phases, site = (
         options.listed("--boundary", boundary, options.phase),
         options.listed("--source", source, int),
     )
-    Action.of(kappa, mass, csw, None, phases)  # mistakes should not wait for a large file
-    with ranks_of().together():
-        if out and ranks_of().rank == 0:
-            if out.exists() and file.exists() and out.samefile(file):
-                raise ds.FileError(f"{out}: --out names the gauge file")
-            check_writable(out.expanduser(), overwrite)
+    Action.of(kappa, mass, csw, None, phases, cf)  # mistakes should not wait for a large file
+    if out:
+        options.check_output(out, file, overwrite)
     gauge = ds.load_gauge(
         file, device, grid=options.integers("--grid", grid), dims=options.integers("--dims", dims)
     )
-    dirac = ds.Wilson(gauge, kappa, mass=mass, csw=csw, boundary=phases)
+    dirac = ds.Wilson(gauge, kappa, mass=mass, csw=csw, cf=cf, boundary=phases)
     limit = MAX_ITERATIONS if max_iterations is None else max_iterations
     with progress_bar("Solving 12 columns") as progress:
         prop = ds.propagator(
@@ -86,12 +82,13 @@ def report(prop: "ds.Propagator", as_json: bool) -> None:
         print_json({"pion": pion, **solve, "history": prop.history, **setup, "grid": lattice.grid})
         return
     csw = dirac.action.csw_time
+    edges = f", open boundaries with cF {dirac.action.cf:g}" * dirac.gauge.open_boundary
     print_pion(pion.tolist())
     print()
     print_facts(
         {
             "lattice": f"{spelled(lattice.dims)}, plaquette {dirac.gauge.plaquette():.8f}",
-            "quark": f"kappa {dirac.kappa:.8g}, mass {dirac.mass:.8g}, csw {csw:g}",
+            "quark": f"kappa {dirac.kappa:.8g}, mass {dirac.mass:.8g}, csw {csw:g}{edges}",
             "solver": "; ".join(prop.history),
             "residual": f"{prop.residuals.max():.2e} at most, verified in double precision",
             "time": f"{prop.seconds:.2f} s on {lattice.describe()}",

@@ -20,6 +20,7 @@ class Action:
     xi0: float
     nu: float
     boundary: tuple[complex, ...]
+    cf: float
 
     @classmethod
     def of(
@@ -29,6 +30,7 @@ class Action:
         csw: float | Pair,
         anisotropy: Pair | None,
         boundary: Sequence[complex],
+        cf: float = 1.0,
     ) -> Action:
         if (kappa is None) == (mass is None):
             given = "neither was" if kappa is None else "both were"
@@ -38,11 +40,14 @@ class Action:
         both = csw if isinstance(csw, Mapping | tuple | list) else (csw, csw)
         space, time = _pair("csw", both, ("space", "time"))
         xi0, nu = _pair("anisotropy", anisotropy or (1, 1), ("xi0", "nu"), positive=True)
-        action = cls(real_number("mass", mass), space, time, xi0, nu, _boundary(boundary))
+        phases, cf = _boundary(boundary), real_number("cf", cf)
+        action = cls(real_number("mass", mass), space, time, xi0, nu, phases, cf)
         if action.diagonal <= 0:
             raise InputError(
                 f"the mass must be above {action.mass - action.diagonal:g}, not {mass}"
             )
+        if action.diagonal + cf - 1 <= 0:
+            raise InputError(f"cf must be above {1 - action.diagonal:g} at this mass, not {cf}")
         return action
 
     @property

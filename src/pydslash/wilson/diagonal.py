@@ -3,7 +3,8 @@
     A = diagonal - sum_{mu<nu} (c_munu / 2) g_mu g_nu F_munu,    F = (Q - Q^+) / 8
 
 A commutes with g5, so it is two Hermitian 6x6 blocks. A block is stored as 18 complex numbers:
-the real diagonal in pairs, then the entries below it, row by row.
+the real diagonal in pairs, then the entries below it, row by row. On an open boundary both A
+and what stands for its inverse are zero.
 """
 
 from __future__ import annotations
@@ -13,11 +14,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from pydslash.kernels.buffer import Buffer, Records
 from pydslash.kernels.complex import Complex, Matrix, Vector, axpy, from_parts, parts, rows
-from pydslash.kernels.trace import Item, Value
+from pydslash.kernels.trace import Item, Value, select
 from pydslash.layout.field import Field, Layout, View
 from pydslash.layout.links import PLANES, Axis, Links, LinkView
 from pydslash.layout.relayout import Elsewhere, elsewhere
+from pydslash.layout.storage import real_type
 from pydslash.wilson.gamma import GAMMAS
 
 _BELOW = [(i, j) for i in range(6) for j in range(i)]
@@ -33,6 +36,16 @@ class Uniform(NamedTuple):
         """factor A v, + `plus` if given."""
         scale = (self.value * factor).to(v[0].re.type)
         return [number * scale for number in v] if plus is None else axpy(scale, v, plus)
+
+
+class BySlice(NamedTuple):
+    """A multiple of the identity that depends on the time slice, inside a kernel."""
+
+    values: Buffer  # for each stored site and sub-lattice
+
+    def times(self, item: Item, factor: float, v: Vector, plus: Vector | None = None) -> Vector:
+        """factor A v, + `plus` if given."""
+        return Uniform(self.values.load(item.site)).times(item, factor, v, plus)
 
 
 class Blocks(NamedTuple):
@@ -60,7 +73,7 @@ class Blocks(NamedTuple):
         return result if factor == 1 else [number * factor for number in result]
 
 
-Diagonal = Uniform | Blocks
+Diagonal = Uniform | BySlice | Blocks
 
 
 def _packed(block: Matrix) -> list[Complex]:
@@ -114,20 +127,29 @@ def _inverse(diagonal: list[Value], below: Sequence[Complex]) -> tuple[list[Valu
     return [-entry for entry in diagonal], [-a[key] for key in _BELOW]
 
 
-def _with_mass(item: Item, out: View, term: Elsewhere, mass: Value, inverted: bool) -> None:
+def _with_mass(item: Item, out: View, term: Elsewhere, masses: Buffer, inverted: bool) -> None:
     numbers: list[Complex] = []
+    mass = masses.load(item.site)
     for block in rows(term.load(item), _BLOCK):
         diagonal, below = [entry + mass for entry in parts(block[:3])], block[3:]
         if inverted:
             diagonal, below = _inverse(diagonal, below)
         numbers += [*from_parts(diagonal), *below]
-    out.store(item, numbers)
+    out.store(item, [z.map(lambda x: select(mass.equals(0), 0, x)) for z in numbers])
 
 
-def clover_blocks(
-    term: Field, diagonal: float, layout: Layout, precision: str, inverted: bool
-) -> Blocks:
-    """A or its inverse, for the columns of `layout` to share."""
+def site_diagonal(
+    values: np.ndarray, term: Field | None, layout: Layout, precision: str, inverted: bool
+) -> Diagonal:
+    """A = values[t] + term, or its inverse, for the columns of `layout` to share."""
+    lattice, geometry = layout.lattice, layout.geometry
+    times = geometry.index((0, 0, 0, 1), lattice.origin[3])
+    if term is None:
+        if inverted:
+            values = np.divide(1, values, out=np.zeros_like(values), where=values != 0)
+        records = Records(real_type(precision), lanes=geometry.sublattices)
+        return BySlice(lattice.device.table(values[times], records))
+    masses = lattice.device.table(values[times], Records("f64", lanes=geometry.sublattices))
     field = Field(layout.shared(), precision, size=2 * _BLOCK)
-    field.bind(_with_mass, field.overwritten(), elsewhere(term, field), diagonal, inverted).run()
+    field.bind(_with_mass, field.overwritten(), elsewhere(term, field), masses, inverted).run()
     return Blocks(field.traced)

@@ -16,6 +16,7 @@ from pydslash.layout.field import Field, View
 from pydslash.layout.geometry import EVEN, ODD
 from pydslash.wilson.diagonal import Diagonal
 from pydslash.wilson.hopping import Hopping
+from pydslash.wilson.open_boundary import check_source, clear_boundaries
 from pydslash.wilson.operator import Wilson
 
 
@@ -38,7 +39,7 @@ def _residual(
 
 def _exact_hopping(dirac: Wilson) -> Hopping:
     """The hopping term with the links as read, whatever compression the operator was given."""
-    return Hopping(dirac.gauge.links, dirac.action.boundary, dirac.action.spatial_weight, 18)
+    return Hopping(dirac.hopping.links, dirac.action.boundary, dirac.action.spatial_weight, 18)
 
 
 def residual_field(dirac: Wilson, x: Field, b: Field) -> Field:
@@ -53,6 +54,9 @@ class System:
     """M x = b in double precision. A solver improves the odd sites of `x`, then calls `settle`."""
 
     def __init__(self, dirac: Wilson, x: Field, b: Field) -> None:
+        if dirac.gauge.open_boundary:
+            check_source(b)
+            clear_boundaries(x)  # no residual would show what a guess holds there
         self.dirac, self.x, self.b = dirac, x, b
         self.r = Field(x.layout, "double", ODD)
 

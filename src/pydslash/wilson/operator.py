@@ -14,13 +14,14 @@ from pydslash.gauge.gauge import Gauge
 from pydslash.kernels.complex import Vector, axpy
 from pydslash.kernels.trace import Item
 from pydslash.layout.columns import Pass
-from pydslash.layout.field import Field, Layout, View
+from pydslash.layout.field import Field, View
 from pydslash.layout.spinor import Spinor, check_spinor
 from pydslash.layout.storage import checked_precision
 from pydslash.wilson.action import Action, Pair
-from pydslash.wilson.diagonal import Diagonal, Uniform, clover_blocks, clover_term
+from pydslash.wilson.diagonal import Diagonal, Uniform, clover_term, site_diagonal
 from pydslash.wilson.hop_links import Compression
 from pydslash.wilson.hopping import Hopping
+from pydslash.wilson.open_boundary import clear_boundaries, diagonal_by_slice, interior_links
 
 if TYPE_CHECKING:
     from scipy.sparse.linalg import LinearOperator
@@ -43,6 +44,9 @@ class Wilson:
     either way. `csw` is the clover coefficient, or a pair (space, time). `anisotropy` is a pair
     (xi0, nu). `boundary` holds the phases of the forward hops across the edges in x, y, z and t.
 
+    On a gauge field with open boundaries this is openQCD's operator: quarks vanish on t = 0 and
+    T - 1, the diagonal gains `cf` - 1 on t = 1 and T - 2, and the phase in t has no effect.
+
     `precision` is that of the spinors that `@` and `dslash` take; a solve always ends in double.
     `compression` is the number of reals stored for each link: 18, 12, or "auto", which takes 12
     where that is faster and the links are SU(3) to working precision.
@@ -57,6 +61,7 @@ class Wilson:
         *,
         mass: float | None = None,
         csw: float | Pair = 0.0,
+        cf: float = 1.0,
         boundary: Sequence[complex] = (1, 1, 1, -1),
         anisotropy: Pair | None = None,
         precision: str = "double",
@@ -65,9 +70,12 @@ class Wilson:
         if not isinstance(gauge, Gauge):
             raise InputError(f"Wilson needs a Gauge, such as load_gauge returns, not {gauge!r}")
         self.gauge, self.lattice = gauge, gauge.lattice
-        self.action = action = Action.of(kappa, mass, csw, anisotropy, boundary)
+        self.action = action = Action.of(kappa, mass, csw, anisotropy, boundary, cf)
+        if action.cf != 1 and not gauge.open_boundary:
+            raise InputError("cf is for open boundaries, and this gauge field has none")
         self.precision, self.adjoint = checked_precision(precision), False
-        self.hopping = Hopping(gauge.links, action.boundary, action.spatial_weight, compression)
+        links = interior_links(gauge.links) if gauge.open_boundary else gauge.links
+        self.hopping = Hopping(links, action.boundary, action.spatial_weight, compression)
         self._diagonals: dict[Hashable, Diagonal] = {}
         self._calls: dict[Hashable, Pass] = {}
 
@@ -99,6 +107,13 @@ class Wilson:
         """The hopping term alone, on both parities, written to `out` if that is given."""
         return self._call(psi, out, whole=False)
 
+    def interior(self, psi: Spinor) -> Spinor:
+        """A copy of `psi` that is zero on open boundaries, as a source has to be."""
+        result = check_spinor("the field", psi, self.lattice).astype("double")
+        if self.gauge.open_boundary:
+            clear_boundaries(result.field)
+        return result if psi.precision == "double" else result.astype(psi.precision)
+
     def _call(self, psi: Spinor, out: Spinor | None, whole: bool) -> Spinor:
         source = check_spinor("the field", psi, self.lattice, self.precision).field
         if out is None:
@@ -128,15 +143,18 @@ class Wilson:
 
     def diagonal(self, like: Field, inverted: bool = False) -> Diagonal:
         """A or its inverse, for kernels on fields with this layout and precision."""
-        action = self.action
-        if not action.has_clover:
+        action, links, slices = self.action, self.gauge.links, self.lattice.dims[3]
+        if not (action.has_clover or self.gauge.open_boundary):
             return Uniform(1 / action.diagonal if inverted else action.diagonal)
         precision = "double" if like.precision == "double" else "single"
         key = (like.layout.geometry, precision, inverted)
         if key not in self._diagonals:
-            term = clover_term(self.gauge.links, action.csw_space / action.xi0, action.csw_time)
-            layout: Layout = like.layout
-            self._diagonals[key] = clover_blocks(term, action.diagonal, layout, precision, inverted)
+            values, term = np.full(slices, action.diagonal), None
+            if self.gauge.open_boundary:
+                values = diagonal_by_slice(action.diagonal, action.cf, slices)
+            if action.has_clover:
+                term = clover_term(links, action.csw_space / action.xi0, action.csw_time)
+            self._diagonals[key] = site_diagonal(values, term, like.layout, precision, inverted)
         return self._diagonals[key]
 
     def linear_operator(self) -> LinearOperator:
