@@ -61,7 +61,9 @@ def _verified(file: Path, stored: StoredLinks, lattice: Lattice) -> Gauge:
         ("link trace", stored.link_trace, as_stored.trace),
     ):
         if stated and not abs(value - stated.value) <= stated.tolerance:
-            raise FileError(f"the links' {name} is {value:.12f}, but the header says {stated.value}")
+            raise FileError(
+                f"the links' {name} is {value:.11f}, but the header says {stated.value}"
+            )
     checksum = str(stored.checksum) if stored.checksum else None
     bits = 4 * stored.dtype.itemsize
     return Gauge(links, Origin(str(file), stored.format, bits, checksum, as_stored.trace, folded))

@@ -49,7 +49,7 @@ def clear_boundaries(field: Field) -> None:
 
 
 def check_source(source: Field) -> None:
-    last, on_slices = source.layout.lattice.dims[3] - 1, slice_norms2(source).any(axis=0)
+    last, on_slices = source.layout.lattice.dims[3] - 1, slice_norms2(source).sum(axis=0)
     if touched := [f"t = {t}" for t in (0, last) if on_slices[t]]:
         raise InputError(
             f"the source lies on {' and '.join(touched)}, where quarks vanish, since this gauge "

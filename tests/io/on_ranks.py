@@ -1,0 +1,69 @@
+"""Run under mpirun by test_on_ranks.py, with a directory for its files."""
+
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from mpi4py import MPI
+
+import pydslash as ds
+from tests import gauge_files, reference
+
+WORLD, FOLDER = MPI.COMM_WORLD, Path(sys.argv[1])
+DIMS, GRIDS = (4, 4, 8, 12), [(2, 1, 1, 2), (1, 2, 2, 1)]
+LINKS = reference.random_links(DIMS, spread=0.3)
+LINKS[3, -1] = 0
+FILES = {
+    "nersc": gauge_files.nersc(LINKS),
+    "ildg": gauge_files.lime(gauge_files.ildg_records(LINKS)),
+    "milc": gauge_files.milc(LINKS),
+    "openqcd": gauge_files.openqcd(LINKS),
+    "ddamg": gauge_files.ddalphaamg(LINKS),
+}
+
+
+def gauge_files_are_read_and_written(grid):
+    gauge = ds.Gauge.from_array(ds.Lattice(DIMS, grid=grid), LINKS)
+    for suffix, contents in FILES.items():
+        path, expected = FOLDER / f"cfg.{suffix}", LINKS.astype("c8" if suffix == "milc" else "c16")
+        if WORLD.rank == 0:
+            path.write_bytes(contents)
+        WORLD.barrier()
+        assert np.array_equal(ds.load_gauge(path, grid=grid).to_array(), expected)
+        if suffix != "ddamg":
+            with pytest.raises(ds.FileError, match="exists"):
+                gauge.save(path)
+            gauge.save(path, overwrite=True)
+            assert np.array_equal(ds.load_gauge(path, comm=MPI.COMM_SELF).to_array(), expected)
+        WORLD.barrier()
+
+
+def a_failure_on_one_rank_leaves_no_file():
+    gauge, before = ds.Gauge.unit(ds.Lattice(DIMS, grid=GRIDS[0])), set(FOLDER.iterdir())
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(ds.FileError, match="No space"):
+        if WORLD.rank == 3:
+            patch.setattr("os.fsync", full_disk)
+        gauge.save(FOLDER / "lost")
+    assert set(FOLDER.iterdir()) == before
+
+
+def full_disk(_):
+    raise OSError(28, "")
+
+
+def open_boundaries_lie_on_the_outer_ranks():
+    gauge = ds.Gauge.from_array(ds.Lattice((4, 2, 2, 8), grid=(1, 1, 1, 4)), LINKS[:, 4:, :2, :2])
+    dirac, psi = ds.Wilson(gauge, mass=0.1, cf=1.5), reference.random_spinors((4, 2, 2, 8), 1)
+    found = (dirac @ ds.Spinor.from_array(gauge.lattice, psi)).to_array()
+    psi[:, [0, -1]] = 0
+    expected = reference.wilson(gauge.to_array(), psi, 0.1)
+    expected[:, [1, -2]] += 0.5 * psi[:, [1, -2]]
+    expected[:, [0, -1]] = 0
+    assert reference.error(found, expected) < 1e-14
+
+
+for grid in GRIDS:
+    gauge_files_are_read_and_written(grid)
+a_failure_on_one_rank_leaves_no_file()
+open_boundaries_lie_on_the_outer_ranks()
