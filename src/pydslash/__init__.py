@@ -25,9 +25,20 @@ if TYPE_CHECKING:
     from pydslash.gauge.loading import load_gauge
     from pydslash.layout.lattice import Lattice
     from pydslash.layout.spinor import Spinor
+    from pydslash.measure.covariant import gaussian_smear, shift
+    from pydslash.measure.loops import loops
     from pydslash.measure.meson import meson
+    from pydslash.measure.nucleon import nucleon
     from pydslash.measure.propagator import Propagator, propagator
     from pydslash.measure.saving import save_propagator
+    from pydslash.measure.sources import (
+        Source,
+        momentum_source,
+        noise_sources,
+        point_source,
+        wall_source,
+    )
+    from pydslash.measure.three_point import conserved_current, sequential_source, three_point
     from pydslash.mrhs.solve import Solution, solve, solve_stream
     from pydslash.roofline.model import arithmetic_intensity
     from pydslash.wilson.gamma import gamma
@@ -49,6 +60,18 @@ _HOMES = {
     "load_gauge": "gauge.loading",
     "Lattice": "layout.lattice",
     "Spinor": "layout.spinor",
+    "Source": "measure.sources",
+    "point_source": "measure.sources",
+    "wall_source": "measure.sources",
+    "momentum_source": "measure.sources",
+    "noise_sources": "measure.sources",
+    "gaussian_smear": "measure.covariant",
+    "shift": "measure.covariant",
+    "nucleon": "measure.nucleon",
+    "loops": "measure.loops",
+    "sequential_source": "measure.three_point",
+    "three_point": "measure.three_point",
+    "conserved_current": "measure.three_point",
     "meson": "measure.meson",
     "Propagator": "measure.propagator",
     "propagator": "measure.propagator",
@@ -61,10 +84,39 @@ _HOMES = {
     "Wilson": "wilson.operator",
 }
 __all__ = [
-    "ConvergenceError", "DeviceError", "DslashError", "FileError", "Gauge", "InputError", "Lattice",
-    "LaunchError", "MemoryBudgetError", "Propagator", "Solution", "Spinor", "Wilson",
-    "arithmetic_intensity", "gamma", "load_gauge", "meson", "propagator", "save_propagator",
-    "solve", "solve_stream",
+    "ConvergenceError",
+    "DeviceError",
+    "DslashError",
+    "FileError",
+    "Gauge",
+    "InputError",
+    "Lattice",
+    "LaunchError",
+    "MemoryBudgetError",
+    "Propagator",
+    "Solution",
+    "Source",
+    "Spinor",
+    "Wilson",
+    "arithmetic_intensity",
+    "conserved_current",
+    "gamma",
+    "gaussian_smear",
+    "load_gauge",
+    "loops",
+    "meson",
+    "momentum_source",
+    "noise_sources",
+    "nucleon",
+    "point_source",
+    "propagator",
+    "save_propagator",
+    "sequential_source",
+    "shift",
+    "solve",
+    "solve_stream",
+    "three_point",
+    "wall_source",
 ]  # fmt: skip
 
 

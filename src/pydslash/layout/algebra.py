@@ -3,11 +3,11 @@
 import numpy as np
 
 from pydslash.kernels.buffer import Buffer, Records
-from pydslash.kernels.complex import axpy, from_parts, inner, norm2, parts
+from pydslash.kernels.complex import axpy, dot, flat, from_parts, inner, norm2, parts, rows
 from pydslash.kernels.trace import Item, Value, argument
 from pydslash.layout.columns import Pass, PerColumn, numbers_of
 from pydslash.layout.field import Field, View
-from pydslash.layout.relayout import Lexical
+from pydslash.layout.relayout import Lexical, complex_buffer, load_complex
 
 
 def _combine(item: Item, out: View, coefficients: Buffer, fields: tuple[View, ...]) -> None:
@@ -68,6 +68,11 @@ def slice_norms2(field: Field) -> np.ndarray:
     return lattice.ranks.sum(total)
 
 
+def occupied_slices(field: Field) -> np.ndarray:
+    """For each time slice, whether any column is other than zero on it."""
+    return np.asarray((slice_norms2(field) != 0).any(axis=0))
+
+
 def _keep_slices(item: Item, field: View, times: Buffer, kept: Buffer, slices: Value) -> None:
     weight = kept.load(field.column(item) * slices + times.load(item.site))
     field.store(item, [number * weight for number in field.load(item)])
@@ -79,3 +84,31 @@ def keep_slices(field: Field, kept: np.ndarray) -> None:
     times = geometry.site_table(geometry.index((0, 0, 0, 1), lattice.origin[3]))
     table = lattice.device.table(kept, Records("f64"))
     field.bind(_keep_slices, field, times, table, argument(lattice.dims[3])).run()
+
+
+def _modulate(item: Item, field: View, sites: Buffer, factors: Buffer) -> None:
+    (factor,) = load_complex(factors, sites.load(item.site))
+    field.store(item, [number.to("f64") * factor for number in field.load(item)])
+
+
+def modulate(field: Field, factors: np.ndarray) -> Field:
+    """Multiply in place by host numbers that broadcast to this rank's box `[t, z, y, x]`."""
+    lattice = field.layout.lattice
+    table = np.broadcast_to(factors, lattice.local_dims[::-1]).astype(complex)
+    buffer = complex_buffer(lattice.device.upload(table), 1)
+    field.bind(_modulate, field, field.layout.geometry.lexical, buffer).run()
+    return field
+
+
+def _mix_spins(item: Item, out: View, field: View, matrix: Buffer) -> None:
+    entries = [z.to(out.storage.real) for z in load_complex(matrix, item.block * 0)]
+    colours = list(zip(*rows(field.load(item)), strict=True))
+    out.store(item, flat([[dot(row, spins) for spins in colours] for row in rows(entries, 4)]))
+
+
+def mix_spins(matrix: np.ndarray, field: Field) -> Field:
+    """A complex 4x4 matrix times the spin of each column."""
+    out = Field(field.layout, field.precision)
+    table = complex_buffer(field.layout.lattice.device.upload(matrix), 16)
+    out.bind(_mix_spins, out.overwritten(), field, table).run()
+    return out

@@ -31,8 +31,8 @@ class Spinor:
     """A batch of quark fields, its columns, on a lattice. `len` counts them; `[]` copies some.
 
     Make one with `noise`, `point`, `zeros`, `from_array` or `concatenate`. `+`, `-`, `*` and `/`
-    work column by column. `precision` is "double", "single" or "half". Under MPI every method but
-    `local_array` is collective.
+    work column by column, and `matrix @ psi` applies a 4x4 matrix to the spin. `precision` is
+    "double", "single" or "half". Under MPI every method but `local_array` is collective.
     """
 
     __array_ufunc__ = None  # NumPy's numbers and arrays then leave products to us
@@ -179,7 +179,7 @@ class Spinor:
     def __len__(self) -> int:
         return self.field.layout.columns
 
-    def __getitem__(self, index: int | slice | Sequence[int]) -> Spinor:
+    def __getitem__(self, index: int | slice | Sequence[int] | np.ndarray) -> Spinor:
         columns = np.arange(len(self))[index]
         result = Spinor.empty(self.lattice, len(columns) if columns.ndim else None, self.precision)
         relayout.relayout(result.field, self.field, columns.reshape(-1))
@@ -203,6 +203,11 @@ class Spinor:
         return Spinor(algebra.combination((factor, self.field)), self.batched)
 
     __rmul__ = __mul__
+
+    def __rmatmul__(self, matrix: np.ndarray) -> Spinor:
+        return Spinor(
+            algebra.mix_spins(spin_matrix("the factor", matrix), self.field), self.batched
+        )
 
     def __truediv__(self, divisor: complex | np.ndarray) -> Spinor:
         return self * (1 / np.asarray(divisor))
@@ -236,3 +241,11 @@ def check_spinor(
     if count not in (None, len(value)):
         raise InputError(f"mismatched columns: {name} has {len(value)}, not {count}")
     return value
+
+
+def spin_matrix(name: str, value: object) -> np.ndarray:
+    """`value` as a complex 4x4 array."""
+    matrix = np.array(value, object)
+    if matrix.shape != (4, 4) or not all(isinstance(z, numbers.Complex) for z in matrix.flat):
+        raise InputError(f"{name} must be a 4x4 matrix of numbers, not {value!r}")
+    return matrix.astype(complex)

@@ -1,76 +1,62 @@
-"""Meson correlators from point-source propagators.
+"""Meson correlators.
 
-    C(p, t) = sum over a slice of exp(i p.(x - x_source)) tr[g5 G S G g5 S^+],    G = Gamma(n)
+    C(p, t) = sum over a slice of exp(i p.(x - x_source)) tr[g5 G S G' g5 S'^+]
 
-Time is counted from the source's slice.
+G is the matrix at the sink and G' that at the source, S the quark and S' the antiquark. Time is
+counted from the source's slice.
 """
 
-from collections.abc import Sequence
+import numbers
 
 import numpy as np
 
-from pydslash.errors import InputError, whole_number
-from pydslash.kernels.buffer import Array, Buffer, Records
-from pydslash.kernels.complex import inner, parts
-from pydslash.kernels.trace import Item
+from pydslash.kernels.buffer import Records
 from pydslash.layout.algebra import slice_norms2
-from pydslash.layout.field import View
-from pydslash.layout.relayout import Elsewhere, Lexical, elsewhere
-from pydslash.measure.propagator import Propagator
-from pydslash.wilson.gamma import gamma as gamma_matrix
-from pydslash.wilson.gamma import partner
-
-PION = 15
-
-
-def _density(
-    item: Item, s: View, turned: Elsewhere, sink: tuple[tuple[int, complex], ...], out: Lexical
-) -> None:
-    """One column of conj(S) times the same column of g5 G S G g5."""
-    other = turned.load(item)
-    mixed = [other[3 * spin + colour].turned(unit) for spin, unit in sink for colour in range(3)]
-    out.buffer.store(out.record(item, s), parts([inner(s.load(item), mixed)]))
-
-
-def _densities(prop: Propagator, n: int) -> Array:
-    """tr[g5 G S G g5 S^+] on each of this rank's sites, as a device array."""
-    field, lattice = prop.x.field, prop.x.lattice
-    left, right = gamma_matrix(PION) @ gamma_matrix(n), gamma_matrix(n) @ gamma_matrix(PION)
-    spins, units = zip(*(partner(right.T, spin) for spin in range(4)), strict=True)
-    turned = elsewhere(field, field, np.add.outer(3 * np.array(spins), np.arange(3)).ravel())
-    columns = lattice.device.xp.empty((12, *lattice.local_dims[::-1]), complex)
-    out = Lexical.of(field, Buffer(columns, Records("f64", 2)))
-    field.bind(_density, field, turned, tuple(partner(left, spin) for spin in range(4)), out).run()
-    return sum(columns[column] * units[column // 3] for column in range(12))
+from pydslash.measure.momenta import Momenta
+from pydslash.measure.propagator import Propagator, check_propagator
+from pydslash.measure.slices import colour_products, correlators
+from pydslash.wilson.gamma import GAMMA5, Gamma, Gammas, gamma_matrices, gamma_matrix
+from pydslash.wilson.gamma import gamma as numbered
 
 
 def meson(
-    prop: Propagator, gamma: int = PION, momenta: Sequence[Sequence[int]] | None = None
+    prop: Propagator,
+    gamma: Gammas = GAMMA5,
+    momenta: Momenta = None,
+    *,
+    other: Propagator | None = None,
+    source_gamma: Gamma | None = None,
 ) -> np.ndarray:
     """A meson's correlator over t, counted from the source. The default is the pion at rest.
 
-    `gamma` is the n of Gamma(n), from 0 to 15. With `momenta`, a list of integer (nx, ny, nz) for
-    p = 2 pi n / L, the result is complex, with one row for each.
+    `gamma` is the n of Gamma(n), from 0 to 15, or a 4x4 matrix. It stands at both ends unless
+    there is a `source_gamma`. `momenta` is a list of integer (nx, ny, nz), for p = 2 pi n / L.
+    `other` is the antiquark's propagator from the same site, for unequal masses or smearings.
+
+    A list of gammas, such as range(16), takes one pass. The result is `[gamma, momentum, t]`,
+    without the axes for which no list was given. It is real for numbered gammas with no further
+    option, and complex otherwise.
     """
-    if not isinstance(prop, Propagator):
-        raise InputError(f"meson needs what ds.propagator returns, not {type(prop).__name__}")
-    n, lattice = whole_number("gamma", gamma, below=16), prop.x.lattice
-    if n == PION and momenta is None:
+    check_propagator("the propagator", prop)
+    real = momenta is None and other is None and source_gamma is None
+    if real and isinstance(gamma, numbers.Integral) and gamma == GAMMA5:
         return np.roll(slice_norms2(prop.x.field).sum(axis=0), -prop.source[3])
-    wanted = np.array([(0, 0, 0)] if momenta is None else momenta, object)
-    if wanted.ndim != 2 or wanted.shape[1] != 3 or np.array(wanted.tolist()).dtype.kind != "i":
-        raise InputError(f"momenta must be a list of three whole numbers each, not {momenta!r}")
-    density, device = _densities(prop, n), lattice.device
-    space = lattice.local_coordinates()[:3]
-    angles = [
-        2 * np.pi * (x - x0) / size
-        for x, x0, size in zip(space, prop.source, lattice.dims, strict=False)
-    ]
-    total = np.zeros((len(wanted), lattice.dims[3]), complex)
-    for row, momentum in zip(total, wanted, strict=True):
-        phase = np.exp(1j * sum(k * angle for k, angle in zip(momentum, angles, strict=True)))
-        row[lattice.box()[0]] = device.download(
-            (density * device.upload(phase)).sum(axis=(1, 2, 3))
-        )
-    result = np.roll(lattice.ranks.sum(total), -prop.source[3], axis=1)
-    return result[0].real if momenta is None else result
+    other = prop if other is None else check_propagator("the other propagator", other, prop)
+    sink, g5 = gamma_matrices(gamma), numbered(GAMMA5)
+    source = sink if source_gamma is None else gamma_matrix("source_gamma", source_gamma)
+    # Only the products conj(S'[i, l]) S[j, k] that have a weight are formed: 64 for all 16 mesons.
+    weights = np.einsum("...ij,...kl->...iljk", g5 @ sink, source @ g5)
+    needed = weights.reshape(-1, 4, 4, 4, 4).any(axis=0)
+    needed[0, 0, 0, 0] |= not needed.any()
+    spins = np.argwhere(needed).reshape(-1, 1, 2, 2)
+    vectors = 4 * (3 * spins[..., 1] + np.arange(3)[:, None]) + spins[..., 0]
+    pairs = prop.x.lattice.device.table(vectors, Records("i32", 6))
+    winding = np.multiply(prop.boundary, np.conj(other.boundary))
+    sums = correlators(colour_products, len(spins), (other, prop), (pairs,), momenta, winding)
+    result = np.tensordot(weights[..., needed], sums, axes=1)
+    return result.real if real and _numbered(gamma) else result
+
+
+def _numbered(gamma: Gammas) -> bool:
+    entries = [gamma] if isinstance(gamma, int | np.integer) else gamma
+    return all(isinstance(entry, numbers.Integral) for entry in entries)

@@ -1,4 +1,4 @@
-"""Point-source propagators that are right on every time slice.
+"""Propagators that are right on every time slice.
 
 A heavy quark's propagator falls by many orders away from its source, so a small global residual
 says nothing about its tail. Each slice is therefore tested against the solution on that slice.
@@ -14,14 +14,17 @@ from typing import Any
 
 import numpy as np
 
-from pydslash.errors import ConvergenceError
-from pydslash.layout.algebra import keep_slices, slice_norms2
+from pydslash.errors import ConvergenceError, InputError
+from pydslash.layout.algebra import keep_slices, occupied_slices, slice_norms2
+from pydslash.layout.lattice import Lattice
 from pydslash.layout.memory import Budget, budget_bytes
 from pydslash.layout.relayout import relayout
-from pydslash.layout.spinor import Spinor
+from pydslash.layout.spinor import Spinor, check_spinor, spin_matrix
+from pydslash.measure.sources import Source, point_source
 from pydslash.mrhs.batches import batch_size
 from pydslash.mrhs.solve import MAX_ITERATIONS, Progress, Solution, check_operator, solve_columns
 from pydslash.solvers.strategy import Options, checked_options
+from pydslash.wilson.action import Action
 from pydslash.wilson.even_odd import residual_field
 from pydslash.wilson.operator import Wilson
 
@@ -34,11 +37,45 @@ _NEGLIGIBLE = 1e-115  # residuals this small are near the end of double precisio
 
 @dataclasses.dataclass(frozen=True)
 class Propagator(Solution):
-    """The solutions for the twelve point sources at `source`; column 3 * spin + colour of `x`."""
+    """The solutions for twelve sources, with 3 * spin + colour of the source as the column of `x`.
 
-    dirac: Wilson
+    `source` is the site (x, y, z, t) from which correlators count time and position.
+    `source_description` and `sink_description` say in words what is at each end, and `boundary`
+    holds the operator's phases. `operator` is None for a propagator from a file or an array.
+    `matrix @ prop` and `prop @ matrix` apply a 4x4 matrix to the sink's and the source's spin.
+    """
+
     source: tuple[int, ...]
     tol: float
+    boundary: tuple[complex, ...] = (1, 1, 1, -1)
+    source_description: str = "point"
+    sink_description: str = "point"
+    operator: Wilson | None = None
+
+    __array_ufunc__ = None  # NumPy's arrays then leave products to us
+
+    @classmethod
+    def from_columns(
+        cls,
+        columns: Spinor,
+        source: Sequence[int] = (0, 0, 0, 0),
+        boundary: Sequence[complex] = (1, 1, 1, -1),
+    ) -> Propagator:
+        """Twelve columns that were not solved for here: the residuals and `tol` are NaN."""
+        given = Source(columns, tuple(source))
+        unknown, iterations = np.full(12, np.nan), np.zeros(12, int)
+        phases = Action.of(None, 0, 0, None, boundary).boundary
+        return cls(columns, unknown, iterations, 0.0, (), 0, given.site, np.nan, phases, "unknown")
+
+    @property
+    def dirac(self) -> Wilson:
+        """The operator that was solved."""
+        if self.operator is None:
+            raise InputError(
+                "this propagator came from a file or an array and has no operator: "
+                "give it one with dataclasses.replace(prop, operator=dirac)"
+            )
+        return self.operator
 
     def local_array(self) -> np.ndarray:
         """This rank's box of `to_array()`."""
@@ -47,6 +84,36 @@ class Propagator(Solution):
     def to_array(self) -> np.ndarray:
         """`[t, z, y, x, spin_sink, spin_source, colour_sink, colour_source]`, on every rank."""
         return self.x.lattice.gather(self.local_array(), inner=4)
+
+    def changed(self, x: Spinor, change: str) -> Propagator:
+        """With the columns `x`, which `change` made from these at the sink."""
+        return dataclasses.replace(self, x=x, sink_description=f"{self.sink_description}, {change}")
+
+    def __rmatmul__(self, matrix: np.ndarray) -> Propagator:
+        return self.changed(self.x.__rmatmul__(matrix), "times a spin matrix")
+
+    def __matmul__(self, matrix: np.ndarray) -> Propagator:
+        matrix, (spins, colours) = spin_matrix("the factor", matrix), np.divmod(np.arange(12), 3)
+        x = Spinor.zeros(self.x.lattice, 12, self.x.precision)
+        for others in (spins ^ bits for bits in range(4)):  # a gamma matrix needs one of the four
+            if matrix[others, spins].any():
+                x += self.x[3 * others + colours] * matrix[others, spins]
+        description = f"{self.source_description}, times a spin matrix"
+        return dataclasses.replace(self, x=x, source_description=description)
+
+
+def check_propagator(name: str, value: object, like: Propagator | None = None) -> Propagator:
+    """`value`, if it is a Propagator that can be contracted with `like`."""
+    if not isinstance(value, Propagator):
+        raise InputError(
+            f"{name} must be what ds.propagator returns, not {type(value).__name__}; "
+            "Propagator.from_columns makes one of twelve columns"
+        )
+    if like:
+        check_spinor(name, value.x, like.x.lattice)
+        if value.source != like.source:
+            raise InputError(f"{name} has its source at {value.source}, not at {like.source}")
+    return value
 
 
 def sink_then_source(columns: np.ndarray) -> np.ndarray:
@@ -57,7 +124,7 @@ def sink_then_source(columns: np.ndarray) -> np.ndarray:
 
 def propagator(
     dirac: Wilson,
-    source: Sequence[int] = (0, 0, 0, 0),
+    source: Sequence[int] | Source | Spinor | Propagator = (0, 0, 0, 0),
     tol: float = 1e-10,
     *,
     solver: str = "auto",
@@ -66,7 +133,10 @@ def propagator(
     memory: Budget = None,
     progress: Progress | None = None,
 ) -> Propagator:
-    """The propagator from a point source at (x, y, z, t). The options are those of `solve`.
+    """The propagator from a site (x, y, z, t), a `Source`, a propagator or any twelve columns.
+
+    Bare columns count position from the origin, and time from their slice if they have only one;
+    `Source(columns, site)` says otherwise. The options are those of `solve`.
 
     Every column's true residual meets `tol`. On each time slice it is also below 1000 `tol` of
     the solution on that slice, so a heavy quark's correlator is right at late times too.
@@ -74,26 +144,48 @@ def propagator(
     began = time.perf_counter()
     check_operator(dirac)
     options = checked_options(tol, solver, precision, max_iterations)
-    site, budget = dirac.lattice.site("the source", source), budget_bytes(dirac.lattice, memory)
+    budget = budget_bytes(dirac.lattice, memory)
     batch_size(dirac, 12, budget, held=36, copies=2)  # refuse what cannot fit before allocating
-    b = Spinor.point(dirac.lattice, site)
+    given = _as_source(dirac.lattice, source)
+    b = check_spinor("the source", given.columns, dirac.lattice)
+    b = b if b.precision == "double" else b.astype("double")
     solution = _mend_slices(
         dirac, b, solve_columns(dirac, b, options, budget, progress=progress), options
     )
     fields: dict[str, Any] = vars(solution) | {"seconds": time.perf_counter() - began}
-    return Propagator(**fields, dirac=dirac, source=site, tol=options.tol)
+    return Propagator(
+        **fields,
+        source=given.site,
+        tol=options.tol,
+        boundary=dirac.action.boundary,
+        source_description=given.description,
+        operator=dirac,
+    )
+
+
+def _as_source(lattice: Lattice, source: Sequence[int] | Source | Spinor | Propagator) -> Source:
+    if isinstance(source, Source):
+        return source
+    if isinstance(source, Propagator):
+        return Source(source.x, source.source, f"a propagator from ({source.source_description})")
+    if isinstance(source, Spinor):
+        slices = np.flatnonzero(occupied_slices(source.field))
+        return Source(source, (0, 0, 0, int(slices[0]) if len(slices) == 1 else 0))
+    return point_source(lattice, source)
 
 
 def _mend_slices(dirac: Wilson, b: Spinor, solution: Solution, options: Options) -> Solution:
     x, iterations, history = solution.x, solution.iterations, solution.history
     slice_tol = min(SLICE_FACTOR * options.tol, _LOOSEST_SLICE)
+    norms = np.sqrt(b.norm2())
+    norms[norms == 0] = 1
     for _ in range(_MOST_PASSES):
         r = residual_field(dirac, x.field, b.field)
         left = np.sqrt(slice_norms2(r))
         allowed = np.maximum(
             slice_tol * dirac.action.diagonal * np.sqrt(slice_norms2(x.field)), _NEGLIGIBLE
         )
-        residuals, failing = np.linalg.norm(left, axis=1), left > allowed
+        residuals, failing = np.linalg.norm(left, axis=1) / norms, left > allowed
         # Only rounding can bring a verified column back above the tolerance.
         failing[residuals > options.tol * (1 + 1e-9)] = True
         if not failing.any():

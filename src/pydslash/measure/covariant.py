@@ -1,0 +1,73 @@
+"""Covariant shifts and Gaussian smearing of spinors, sources and propagators. Collective."""
+
+from collections.abc import Sequence
+from typing import TypeVar
+
+from pydslash.errors import InputError, one_of, real_number, whole_number
+from pydslash.gauge.gauge import Gauge
+from pydslash.layout.hops import covariant_hops
+from pydslash.layout.spinor import Spinor, check_spinor
+from pydslash.measure.propagator import Propagator
+from pydslash.measure.sources import Source
+from pydslash.wilson.action import Action
+
+Quarks = TypeVar("Quarks", Spinor, Source, Propagator)
+Boundary = Sequence[complex] | None
+
+
+def gaussian_smear(
+    field: Quarks, gauge: Gauge, width: float, steps: int, *, boundary: Boundary = None
+) -> Quarks:
+    """(1 + width^2 / (4 steps) Lap)^steps on a Spinor, a Source, or a Propagator's sink.
+
+    Lap is the covariant Laplacian in space on `gauge`, whose links may be smeared ones. With fewer
+    steps than 1.5 width^2 the roughest modes can grow. `boundary` holds the operator's phases: by
+    default a propagator's own, and otherwise periodic. Empty time slices cost nothing.
+    """
+    width, steps = real_number("width", width, positive=True), whole_number("steps", steps, least=1)
+    weight, change = (
+        width**2 / (4 * steps),
+        f"Gaussian smearing of width {width:g} in {steps} steps",
+    )
+    return _hopped(field, gauge, boundary, change, range(6), 1 - 6 * weight, weight, steps)
+
+
+def shift(
+    field: Quarks, gauge: Gauge, mu: int, sign: int = 1, *, boundary: Boundary = None
+) -> Quarks:
+    """U_mu(x) psi(x + mu) or, for a `sign` of -1, U_mu(x - mu)^+ psi(x - mu).
+
+    `field` is a Spinor, a Source or a Propagator, which is shifted at its sink. `boundary` holds
+    the phases across the edges: by default a propagator's own, and otherwise (1, 1, 1, -1).
+    """
+    mu, sign = whole_number("mu", mu, below=4), one_of("sign", sign, (1, -1))
+    change = f"shift along {'+' if sign > 0 else '-'}{'xyzt'[mu]}"
+    return _hopped(field, gauge, boundary, change, [2 * mu + (sign < 0)])
+
+
+def _hopped(
+    field: Quarks,
+    gauge: Gauge,
+    boundary: Boundary,
+    change: str,
+    legs: Sequence[int],
+    diagonal: float = 0.0,
+    weight: float = 1.0,
+    steps: int = 1,
+) -> Quarks:
+    if not isinstance(gauge, Gauge):
+        raise InputError(f"the links must be a Gauge, not {type(gauge).__name__}")
+    if boundary is None:
+        boundary = field.boundary if isinstance(field, Propagator) else (1, 1, 1, -1)
+    phases = Action.of(None, 0, 0, None, boundary).boundary
+
+    def hopped(psi: Spinor) -> Spinor:
+        check_spinor("the field", psi, gauge.lattice)
+        result = covariant_hops(gauge.links, psi.field, legs, phases, diagonal, weight, steps)
+        return Spinor(result, psi.batched)
+
+    if isinstance(field, Propagator):
+        return field.changed(hopped(field.x), change)
+    if isinstance(field, Source):
+        return field.changed(hopped(field.columns), change)
+    return hopped(field)
