@@ -9,7 +9,7 @@ from typing import Any
 
 from pydslash.errors import InputError, real_number, whole_number
 from pydslash.gauge.gauge import Gauge
-from pydslash.gauge.su3 import Quaternion, in_subgroups, reunitarised
+from pydslash.gauge.su3 import Quaternion, Rotation, in_subgroups, reunitarised
 from pydslash.gauge.workspace import Matrices, Workspace, working_copy
 from pydslash.kernels.buffer import Buffer, Records
 from pydslash.kernels.complex import Complex, norm2
@@ -71,7 +71,7 @@ def _overrelax(item: Item, links: Matrices, mu: Value) -> None:
     _update(item, links, mu, lambda _, best: best.times(best).scaled(1 / norm2(best)))
 
 
-def _update(item: Item, links: Matrices, mu: Value, rotation: Any) -> None:
+def _update(item: Item, links: Matrices, mu: Value, rotation: Rotation) -> None:
     staples = links.staples(item, mu)
     links.store(
         item.site, mu, reunitarised(in_subgroups(links.load(item.site, mu), staples, rotation))
@@ -107,6 +107,8 @@ def heatbath(
     sweeps = whole_number("sweeps", sweeps, below=MOST_SWEEPS - first + 1)
     overrelaxation = whole_number("overrelaxation", overrelaxation)
     links = working_copy(gauge, "the heatbath")
+    if gauge.open_boundary:
+        raise InputError("the heatbath is for periodic fields, but this one has open boundaries")
     generator = Generator.of(links.layout, seed, Stream.HEATBATH)
     number = gauge.lattice.device.allocate(1, Records("i64"))
     passes = [_pass(links, _heatbath, beta, generator, number)]

@@ -45,9 +45,10 @@ class Quaternion(NamedTuple):
         return Quaternion(*normalised(self))
 
 
-def in_subgroups(
-    matrix: Matrix, pull: Matrix, rotation: Callable[[int, Quaternion], Quaternion]
-) -> Matrix:
+Rotation = Callable[[int, Quaternion], Quaternion]
+
+
+def in_subgroups(matrix: Matrix, pull: Matrix, rotation: Rotation) -> Matrix:
     """Multiply U = `matrix` from the left by r = rotation(subgroup, q) in each subgroup in turn.
 
     Re tr(r U S^+), with S = `pull`, is the scalar product of r and q plus a constant. So q is

@@ -198,7 +198,6 @@ def working_copy(gauge: Gauge, purpose: str) -> Workspace:
     """The links of `gauge`, which stays as it is."""
     if not isinstance(gauge, Gauge):
         raise InputError(f"{purpose} needs a Gauge, not {type(gauge).__name__}")
-    quality = gauge.links.quality
-    if (defect := max(quality.unitarity, quality.third_row)) > NOT_SU3:
+    if (defect := gauge.links.quality.defect) > NOT_SU3:
         raise InputError(f"{purpose} needs SU(3) links, but an entry is off by {defect:.1e}")
     return Workspace(Links(gauge.lattice)).fill(gauge.links)

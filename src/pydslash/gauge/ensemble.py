@@ -1,0 +1,217 @@
+"""A folder of quenched configurations from one Markov chain, which can be resumed and extended.
+
+The files are the only state. Each follows from the one before it and the folder's record of the
+parameters, so whichever are missing can be made again, to the same bits. All is collective.
+"""
+
+import contextlib
+import dataclasses
+import fcntl
+import json
+import os
+import shutil
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from pydslash.errors import FileError, InputError, one_of, whole_number
+from pydslash.gauge.gauge import Gauge
+from pydslash.gauge.heatbath import MOST_SWEEPS, checked_beta, heatbath
+from pydslash.gauge.loading import load_gauge
+from pydslash.io.output import about, whole_file
+from pydslash.io.reader import readings
+from pydslash.io.stored import CREATOR
+from pydslash.kernels.device import Device
+from pydslash.layout.lattice import Lattice
+from pydslash.parallel.ranks import Ranks
+
+RECORD = "ensemble.json"
+VERSION = 1  # of the record and of the chain: raise it if a sweep comes to give other bits
+_FORMAT = "pydslash ensemble"
+_SWEEPS_BETWEEN_REPORTS = 25
+
+
+@dataclasses.dataclass(frozen=True)
+class Chain:
+    """All that the links depend on."""
+
+    dims: list[int]
+    beta: float
+    seed: int
+    start: str
+    thermalisation: int
+    separation: int
+    overrelaxation: int
+
+    def sweeps(self, index: int) -> range:
+        """Those that lead to a configuration from the one before it, or from the start."""
+        stop = self.thermalisation + index * self.separation
+        return range(stop - self.separation if index else 0, stop)
+
+
+class Configuration(NamedTuple):
+    path: Path
+    sweeps: int  # since the start of the chain
+    plaquette: float
+    new: bool  # whether this call made it
+
+
+def generate(
+    folder: str | os.PathLike[str],
+    dims: Sequence[int],
+    beta: float,
+    count: int,
+    seed: int = 0,
+    *,
+    thermalisation: int = 200,
+    separation: int = 20,
+    overrelaxation: int = 4,
+    start: str = "cold",
+    device: str | Device = "cpu",
+    comm: Any = None,
+    grid: Sequence[int] | None = None,
+    progress: Callable[[float], None] | None = None,
+) -> list[Configuration]:
+    """The first `count` configurations of a chain, of which those not yet in `folder` are made.
+
+    The first follows `thermalisation` sweeps from a "cold" (unit) or "hot" (random) `start`, and
+    each other one `separation` more. `device`, `comm` and `grid` are those of `Lattice`.
+    `progress` is called with the share of the work that is done.
+    """
+    lattice, directory = Lattice(dims, device, comm, grid), Path(folder).expanduser()
+    chain = Chain(
+        list(lattice.dims),
+        checked_beta(beta),
+        whole_number("seed", seed, below=2**64),
+        one_of("start", start, ("cold", "hot")),
+        whole_number("thermalisation", thermalisation),
+        whole_number("separation", separation, least=1),
+        whole_number("overrelaxation", overrelaxation),
+    )
+    if chain.sweeps(whole_number("count", count, least=1) - 1).stop > MOST_SWEEPS:
+        raise InputError(f"a chain has at most {MOST_SWEEPS:,} sweeps")
+    ranks, store = lattice.ranks, _Folder(directory, chain)
+    with contextlib.ExitStack() as stack:
+        _on_first_rank(ranks, lambda: stack.enter_context(store.held()))
+        found = _on_first_rank(ranks, lambda: store.found(count))
+        missing = [index for index in range(count) if index not in found]
+        done, total = 0, sum(len(chain.sweeps(index)) for index in missing)
+        for index in missing:
+            if index == 0:
+                hot = chain.start == "hot"
+                gauge = Gauge.random(lattice, chain.seed) if hot else Gauge.unit(lattice)
+            elif not found[index - 1].new:
+                gauge = load_gauge(store.path(index - 1), device, comm=comm, grid=grid)
+            sweeps = chain.sweeps(index)
+            for first in sweeps[::_SWEEPS_BETWEEN_REPORTS]:
+                some = min(_SWEEPS_BETWEEN_REPORTS, sweeps.stop - first)
+                gauge = heatbath(gauge, chain.beta, chain.seed, first, some, chain.overrelaxation)
+                done += some
+                if progress:
+                    progress(done / total)
+            gauge.save(store.draft(index), "nersc", bits=64)
+            found[index] = _on_first_rank(ranks, store.publish, index)
+    return [found[index] for index in range(count)]
+
+
+def _on_first_rank(ranks: Ranks, action: Callable[..., Any], *arguments: Any) -> Any:
+    """Every rank gets its result, or its error."""
+    with ranks.together():
+        result = None if ranks.rank else action(*arguments)
+    return ranks.gather(result)[0]
+
+
+class _Folder:
+    """Drafts have a directory of their own, so that a killed run's can be told from other files."""
+
+    def __init__(self, directory: Path, chain: Chain) -> None:
+        self.directory, self.chain = directory, chain
+        self.record, self.drafts = directory / RECORD, directory / ".drafts"
+
+    def path(self, index: int) -> Path:
+        return self.directory / f"cfg_{index:06d}.nersc"
+
+    def draft(self, index: int) -> Path:
+        return self.drafts / self.path(index).name
+
+    @contextlib.contextmanager
+    def held(self) -> Iterator[None]:
+        """Keep other runs out. The system frees the lock however this process ends."""
+        with contextlib.ExitStack() as stack:
+            with about(self.directory):
+                if self.directory.exists() and not self.directory.is_dir():
+                    raise FileError("this is a file, not a directory")
+                self.directory.mkdir(parents=True, exist_ok=True)
+                lock = stack.enter_context((self.directory / ".generate.lock").open("a"))
+                try:
+                    fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                except BlockingIOError:
+                    raise FileError("another process is generating in this directory") from None
+            self._check_record()
+            with about(self.drafts):
+                shutil.rmtree(self.drafts, ignore_errors=True)
+                self.drafts.mkdir()
+            stack.callback(shutil.rmtree, self.drafts, ignore_errors=True)
+            yield
+
+    def _check_record(self) -> None:
+        with about(self.record):
+            if not self.record.exists():
+                if any(self.directory.glob("cfg_*.nersc")):
+                    raise FileError(
+                        "there is no such record of how the configurations beside it were made, "
+                        "so they cannot be continued; use another directory"
+                    )
+                return
+            try:
+                document = json.loads(self.record.read_bytes())
+                if (document["format"], document["version"]) != (_FORMAT, VERSION):
+                    raise FileError(
+                        f"this is version {document['version']} of {document['format']!r}, but "
+                        f"{CREATOR} continues only version {VERSION} of {_FORMAT!r}"
+                    )
+                recorded = vars(Chain(**document["parameters"]))
+            except (ValueError, KeyError, TypeError):
+                raise FileError("this record is damaged, or is not pydslash's") from None
+        if differences := [
+            f"{name} {recorded[name]}, not {asked}"
+            for name, asked in vars(self.chain).items()
+            if recorded[name] != asked
+        ]:
+            raise InputError(
+                f"{self.directory} holds an ensemble with {'; '.join(differences)}: "
+                "continue it with its own parameters, or use another directory"
+            )
+
+    def found(self, count: int) -> dict[int, Configuration]:
+        present = (index for index in range(count) if os.path.lexists(self.path(index)))
+        return {index: self._described(index, new=False) for index in present}
+
+    def _described(self, index: int, new: bool) -> Configuration:
+        """From the header alone, since a long ensemble takes long to read."""
+        path = self.path(index)
+        with about(path):
+            stored = readings(path, self.chain.dims)[0]
+            if stored.dtype.itemsize != 16 or stored.plaquette is None:
+                raise FileError(
+                    "this is not the 64-bit NERSC file that was generated; move it away"
+                )
+        return Configuration(path, self.chain.sweeps(index).stop, stored.plaquette.value, new)
+
+    def publish(self, index: int) -> Configuration:
+        """The record comes with the first file, so a run that made nothing binds no later one."""
+        if not self.record.exists():
+            document = {"format": _FORMAT, "version": VERSION, "creator": CREATOR}
+            with whole_file(self.drafts / RECORD, overwrite=False) as draft:
+                text = json.dumps(document | {"parameters": vars(self.chain)}, indent=2)
+                draft.write_text(text + "\n")
+            self._move_in(self.drafts / RECORD)
+        self._move_in(self.draft(index))
+        return self._described(index, new=True)
+
+    def _move_in(self, finished: Path) -> None:
+        path = self.directory / finished.name
+        with about(path):
+            if os.path.lexists(path):
+                raise FileError("the file was made by something else in the meantime")
+            finished.rename(path)

@@ -1,0 +1,145 @@
+"""Coulomb and Landau gauge, by overrelaxation. Collective.
+
+A transformation g is sought that maximises the sum of Re tr g(x) U_mu(x) g(x + mu)^+ over the
+spatial directions (Coulomb) or all four (Landau). With A the traceless anti-Hermitian part of the
+transformed link, D(x) = sum_mu A_mu(x) - A_mu(x - mu) vanishes there. The residual is the mean of
+tr D D^+ / 3 over all sites. Only g changes while it is sought; the links are transformed once.
+"""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from pydslash.errors import ConvergenceError, InputError, one_of, real_number, whole_number
+from pydslash.gauge.gauge import Gauge
+from pydslash.gauge.su3 import (
+    Quaternion,
+    added,
+    as_matrix,
+    as_state,
+    in_subgroups,
+    product,
+    reunitarised,
+    traceless_antihermitian,
+    zero_state,
+)
+from pydslash.gauge.workspace import Matrices, Workspace, working_copy
+from pydslash.kernels.complex import Complex, Matrix, dagger, flat, norm2, times_matrix
+from pydslash.kernels.device import Launch
+from pydslash.kernels.trace import Item, Value, argument, loop
+from pydslash.layout.columns import Pass, Step
+from pydslash.layout.geometry import EVEN, ODD
+from pydslash.layout.links import Links
+
+_DIRECTIONS = {"coulomb": 3, "landau": 4}
+_ITERATIONS_BETWEEN_CHECKS = 10
+
+
+@dataclass(frozen=True)
+class Fixing:
+    condition: str  # "coulomb" or "landau"
+    residual: float
+    iterations: int
+
+
+class FixedGauge(Gauge):
+    """A Gauge that knows which gauge it is in. Files and fields made from it do not."""
+
+    def __init__(self, links: Links, fixing: Fixing) -> None:
+        super().__init__(links)
+        self.fixing = fixing
+
+
+class GaugeFixingError(ConvergenceError):
+    """Gauge fixing did not meet its tolerance. `residuals` holds the last residual."""
+
+    def __str__(self) -> str:
+        return self.cause
+
+
+class _Functional(NamedTuple):
+    g: Matrices
+    links: Matrices
+    directions: Value
+
+    def pull(self, item: Item) -> Matrix:
+        """S, such that the terms with g(x) are Re tr(g(x) S^+)."""
+        g, links = self.g, self.links
+
+        def add_direction(mu: Value, total: list[Value]) -> list[Value]:
+            behind = g.site(item, back=mu)
+            forward = product(g.load(g.site(item, mu)), dagger(links.load(item.site, mu)))
+            backward = product(g.load(behind), links.load(behind, mu))
+            return as_state(added(added(as_matrix(total), forward), backward))
+
+        return as_matrix(loop(self.directions, add_direction, zero_state()))
+
+
+def _relax(item: Item, functional: _Functional, omega: Value) -> None:
+    def overshoot(_: int, best: Quaternion) -> Quaternion:
+        """Nearly best^omega, and never as far as best^2, so the functional cannot fall."""
+        a, b = best.scaled(omega / norm2(best).sqrt())
+        return Quaternion(Complex(a.re + (1 - omega), a.im), b).unit()
+
+    g, pull = functional.g, functional.pull(item)
+    g.store(item.site, 0, reunitarised(in_subgroups(g.load(item.site), pull, overshoot)))
+
+
+def _divergence(item: Item, functional: _Functional) -> None:
+    pull = dagger(functional.pull(item))
+    divergence = traceless_antihermitian(times_matrix(functional.g.load(item.site), pull))
+    item.add_to_sums([norm2(flat(divergence))])
+
+
+def _transform(item: Item, links: Matrices, g: Matrices, mu: Value) -> None:
+    here, ahead = g.load(item.site), g.load(g.site(item, mu))
+    links.store(item.site, mu, product(here, links.load(item.site, mu), dagger(ahead)))
+
+
+def fix_gauge(
+    gauge: Gauge,
+    condition: str,
+    tol: float = 1e-14,
+    *,
+    max_iterations: int = 100_000,
+    omega: float = 1.8,
+) -> FixedGauge:
+    """The links in "coulomb" or "landau" gauge, with a residual of at most `tol`.
+
+    `omega`, from 1 up to 2, is the overrelaxation parameter. The result's `fixing` holds the
+    condition, the residual and the iterations. Raises `ConvergenceError` if those run out.
+    """
+    condition = one_of("the gauge condition", condition, _DIRECTIONS)
+    tol = real_number("tol", tol, positive=True)
+    max_iterations = whole_number("max_iterations", max_iterations)
+    if not 1 <= real_number("omega", omega) < 2:
+        raise InputError(f"omega must be at least 1 and less than 2, not {omega!r}")
+    links = working_copy(gauge, "gauge fixing")
+    layout, sites, lattice = links.layout, links.layout.geometry.sites, gauge.lattice
+    links.links.array[0] = lattice.device.upload(np.eye(3, dtype=complex))
+    g = Workspace(links.links, count=1).fill(links.links)
+    functional = _Functional(g.traced, links.traced, argument(_DIRECTIONS[condition]))
+    steps: list[Launch | Step] = []
+    for parity in (EVEN, ODD):
+        steps.append(layout.bind(_relax, sites(parity), functional, float(omega)))
+        steps += g.renewal(0, [parity])
+    relax = Pass(layout, steps)
+    measure = Pass(layout, [layout.bind(_divergence, sites(), functional)])
+
+    done = 0
+    while not (residual := float(measure().sums.get()[0, 0]) / (3 * lattice.volume)) <= tol:
+        if done == max_iterations:
+            raise GaugeFixingError(
+                f"fixing to {condition.title()} gauge did not converge: the residual is "
+                f"{residual:.1e} after {done} iterations, and tol is {tol:g}; "
+                "raise max_iterations or tol",
+                [],
+                [residual],
+            )
+        for _ in range(min(_ITERATIONS_BETWEEN_CHECKS, max_iterations - done)):
+            relax()
+            done += 1
+    for mu in range(4):
+        layout.bind(_transform, sites(), links, g, argument(mu)).run()
+    return FixedGauge(links.finish(), Fixing(condition, residual, done))
