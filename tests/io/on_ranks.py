@@ -1,5 +1,6 @@
 """Run under mpirun by test_on_ranks.py, with a directory for its files."""
 
+import dataclasses
 import sys
 from pathlib import Path
 
@@ -63,7 +64,19 @@ def open_boundaries_lie_on_the_outer_ranks():
     assert reference.error(found, expected) < 1e-14
 
 
+def propagators_are_written_and_read():
+    dims, grid = (4, 2, 2, 4), (2, 1, 1, 2)
+    columns = ds.Spinor.from_array(ds.Lattice(dims, grid=grid), reference.random_spinors(dims, 12))
+    prop = ds.Propagator.from_columns(columns, (3, 0, 1, 2))
+    prop = dataclasses.replace(prop, seconds=10.0**WORLD.rank)  # a header of another length
+    for path in (FOLDER / "prop.h5", FOLDER / "prop.lime"):
+        ds.save_propagator(prop, path)
+        for options in ({"grid": grid}, {"comm": MPI.COMM_SELF}):
+            assert np.array_equal(ds.load_propagator(path, **options).to_array(), prop.to_array())
+
+
 for grid in GRIDS:
     gauge_files_are_read_and_written(grid)
 a_failure_on_one_rank_leaves_no_file()
 open_boundaries_lie_on_the_outer_ranks()
+propagators_are_written_and_read()

@@ -33,7 +33,11 @@ def propagator(
         Option(metavar="SIZE", help="Each rank's budget, such as 4GB. [default: its share]"),
     ] = None,
     out: Annotated[
-        Path | None, Option(metavar="FILE", help="Save the propagator and the pion as HDF5.")
+        Path | None,
+        Option(
+            metavar="FILE",
+            help="Save the propagator: as HDF5, or for Chroma if FILE ends in .lime.",
+        ),
     ] = None,
     overwrite: options.Overwrite = False,
     as_json: options.Json = False,
@@ -60,7 +64,7 @@ def propagator(
         )
     try:
         if out:
-            ds.save_propagator(prop, out, overwrite)
+            ds.save_propagator(prop, out, overwrite=overwrite)
     finally:  # a full disk should not cost the correlator too
         report(prop, as_json)
 

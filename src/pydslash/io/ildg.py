@@ -7,6 +7,7 @@ from typing import BinaryIO
 
 import numpy as np
 
+from pydslash.errors import FileError
 from pydslash.io import lime, scidac
 from pydslash.io.checksums import SITE_CRCS, Sums
 from pydslash.io.parts import Frame
@@ -19,6 +20,8 @@ def recognises(start: bytes) -> bool:
 
 def readings(file: BinaryIO, size: int, dims: Sequence[int] | None) -> list[StoredLinks]:
     contents = scidac.Contents(file, size, "gauge field")
+    if scidac.element(contents.text("scidac-private-record-xml"), "typesize") in ("1152", "2304"):
+        raise FileError("the file holds a propagator, not a gauge field")
     data, dims, checksum = contents.data, contents.dims(dims), contents.checksum()
     dtype, plaquette = np.dtype(contents.dtype(36 * math.prod(dims))), None
     # Some tmLQCD versions wrote a wrong plaquette, so it counts only where nothing better does.

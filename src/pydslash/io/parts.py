@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from pydslash.errors import FileError
-from pydslash.io.checksums import Checksum, Sums
+from pydslash.io.checksums import Checksum, StatedSums, Sums
 from pydslash.io.output import about, whole_file
 from pydslash.layout.lattice import Lattice
 
@@ -24,7 +24,7 @@ def site_numbers(lattice: Lattice, t: int) -> np.ndarray:
     return np.ravel(np.ravel_multi_index((times[t], z, y, x), lattice.dims[::-1]))
 
 
-def read_records(
+def _read_records(
     path: Path, offset: int, dtype: np.dtype, shape: tuple[int, ...], numbers: np.ndarray
 ) -> np.ndarray:
     """The records with these numbers, as stored. Only their pages of the file are touched."""
@@ -34,6 +34,28 @@ def read_records(
     return (
         np.asarray(span).take(numbers - first, axis=0).view(dtype).reshape(*numbers.shape, *shape)
     )
+
+
+def read_slices(
+    path: Path,
+    offset: int,
+    dtype: np.dtype,
+    shape: tuple[int, ...],
+    lattice: Lattice,
+    places: Callable[[Lattice, int], np.ndarray],
+    checksum: StatedSums | None,
+    take: Callable[[int, np.ndarray], None],
+) -> None:
+    """Collective. `take` gets each local slice's records `[site, ...]`, in native byte order."""
+    pieces = []
+    with lattice.ranks.together(), about(path):
+        for t in range(lattice.local_dims[3]):
+            data = _read_records(path, offset, dtype, shape, places(lattice, t))
+            if checksum:
+                pieces.append(checksum.method.piece(data, site_numbers(lattice, t)))
+            take(t, converted(data, dtype.newbyteorder("=")))
+    if checksum:
+        checksum.verify(lattice.ranks, pieces)
 
 
 def converted(data: np.ndarray, dtype: np.dtype) -> np.ndarray:

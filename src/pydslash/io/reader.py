@@ -4,10 +4,11 @@ import stat
 from collections.abc import Sequence
 from pathlib import Path
 
+import numpy as np
+
 from pydslash.errors import FileError
 from pydslash.io import ildg, milc, nersc, openqcd
-from pydslash.io.output import about
-from pydslash.io.parts import converted, read_records, site_numbers
+from pydslash.io.parts import read_slices
 from pydslash.io.stored import StoredLinks
 from pydslash.layout.links import Links
 from pydslash.parallel.grid import spelled
@@ -16,19 +17,24 @@ _FORMATS = (nersc, ildg, milc, openqcd)
 _NAMES = "NERSC, ILDG, SciDAC, MILC, openQCD or DDalphaAMG"
 
 
-def readings(path: Path, dims: Sequence[int] | None) -> list[StoredLinks]:
-    """What the header may mean, checked against the size of the file. The content decides."""
-    status = path.stat()
-    if not stat.S_ISREG(status.st_mode):
+def first_bytes(path: Path) -> bytes:
+    """Enough of a file to tell its format."""
+    if not stat.S_ISREG(path.stat().st_mode):
         raise FileError("this is a directory or a stream, not a file")
     with path.open("rb") as file:
-        start = file.read(256)
-        file.seek(0)
-        format = next((format for format in _FORMATS if format.recognises(start)), None)
-        if format is None:
-            cause = f"is not a {_NAMES} gauge file" if start else "is empty"
-            raise FileError(f"the file {cause}")
-        found: list[StoredLinks] = format.readings(file, status.st_size, dims)
+        if not (start := file.read(256)):
+            raise FileError("the file is empty")
+    return start
+
+
+def readings(path: Path, dims: Sequence[int] | None) -> list[StoredLinks]:
+    """What the header may mean, checked against the size of the file. The content decides."""
+    start = first_bytes(path)
+    format = next((format for format in _FORMATS if format.recognises(start)), None)
+    if format is None:
+        raise FileError(f"the file is not a {_NAMES} gauge file")
+    with path.open("rb") as file:
+        found: list[StoredLinks] = format.readings(file, path.stat().st_size, dims)
     if dims is None:
         return found
     if not (fitting := [stored for stored in found if stored.dims == tuple(dims)]):
@@ -38,14 +44,9 @@ def readings(path: Path, dims: Sequence[int] | None) -> list[StoredLinks]:
 
 def read_links(path: Path, stored: StoredLinks, links: Links) -> None:
     """Fill this rank's box, and verify the checksum over all ranks."""
-    lattice, checksum, pieces = links.lattice, stored.checksum, []
-    with lattice.ranks.together(), about(path):
-        for t in range(lattice.local_dims[3]):
-            places = stored.order.places(lattice, t)
-            data = read_records(path, stored.offset, stored.dtype, (stored.rows, 3), places)
-            if checksum:
-                pieces.append(checksum.method.piece(data, site_numbers(lattice, t)))
-            native = converted(data, stored.dtype.newbyteorder("="))
-            links.set_slice(t, lattice.device.upload(native))
-    if checksum:
-        checksum.verify(lattice.ranks, pieces)
+    lattice, shape, places = links.lattice, (stored.rows, 3), stored.order.places
+
+    def take(t: int, data: np.ndarray) -> None:
+        links.set_slice(t, lattice.device.upload(data))
+
+    read_slices(path, stored.offset, stored.dtype, shape, lattice, places, stored.checksum, take)

@@ -1,10 +1,10 @@
-"""What a gauge file's header says, in the same terms for every format."""
+"""What a file's header says, in the same terms for every format."""
 
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from decimal import Decimal, InvalidOperation
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from pydslash.errors import FileError
 from pydslash.io.checksums import Checksum, StatedSums, Sums
 from pydslash.io.orders import NATURAL, Order
 from pydslash.io.parts import Frame
+from pydslash.layout.lattice import Lattice
 from pydslash.parallel.grid import Extents, spelled
 from pydslash.version import __version__
 
@@ -65,6 +66,14 @@ class StoredLinks:
                 f"{4 * self.dtype.itemsize}-bit links take {claimed:,} bytes, "
                 f"but it holds {present:,}"
             )
+
+
+class StoredField(NamedTuple):
+    """A field other than links. `read` is collective, and fills this rank's `[t, z, y, x, ...]`."""
+
+    dims: Extents
+    facts: Mapping[str, Any]
+    read: Callable[[Lattice, np.ndarray], None]
 
 
 class Summary(NamedTuple):
