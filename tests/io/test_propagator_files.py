@@ -55,7 +55,9 @@ def test_scidac_has_what_chroma_and_pyquda_read(tmp_path, bits, letter):
     data = ARRAY.astype("c8").astype(f">c{bits // 4}")
     assert records.pop("scidac-binary-data")[1] == data.tobytes()
     xml = {name[7:]: ElementTree.fromstring(text[:-1]) for name, (_, text) in records.items()}
-    stated = map(xml["private-record-xml"].findtext, "precision spins typesize datacount".split())
+    stated = map(
+        xml["private-record-xml"].findtext, ["precision", "spins", "typesize", "datacount"]
+    )
     assert list(stated) == [letter, "4", str(36 * bits), "1"]
     sums = [int(xml["checksum"].findtext(tag), 16) for tag in ("suma", "sumb")]
     assert sums == gauge_files.site_crcs(data, 144)

@@ -149,7 +149,7 @@ def load_propagator(
             raise FileError("the propagator holds NaN or infinity")
         if "pion" in facts:
             stated = np.roll(facts.pop("pion"), facts["source"][3] - bare.source[3])
-            if not np.allclose(pion, stated, rtol=1e-9, atol=0):
+            if not np.allclose(pion, stated, rtol=1e-9, atol=1e-300):
                 raise FileError("the data are corrupt: they do not give the file's pion")
     solve = {
         "residuals": np.array(facts.pop("residuals", bare.residuals)),
@@ -160,7 +160,8 @@ def load_propagator(
     known = {
         name: facts[name] for name in vars(bare).keys() & facts.keys() - {"source", "boundary"}
     }
-    return LoadedPropagator(**vars(bare) | known | solve | {"operator": dirac}, provenance=facts)
+    fields: dict[str, Any] = vars(bare) | known | solve | {"operator": dirac}
+    return LoadedPropagator(**fields, provenance=facts)
 
 
 def _stored(file: Path) -> StoredField:
