@@ -15,16 +15,13 @@ from pydslash.errors import ConvergenceError, InputError, one_of, real_number, w
 from pydslash.gauge.gauge import Gauge
 from pydslash.gauge.su3 import (
     Quaternion,
-    added,
     as_matrix,
-    as_state,
     in_subgroups,
-    product,
-    reunitarised,
+    polished,
     traceless_antihermitian,
     zero_state,
 )
-from pydslash.gauge.workspace import Matrices, Workspace, working_copy
+from pydslash.gauge.workspace import Matrices, Workspace, plus, product, working_copy
 from pydslash.kernels.complex import Complex, Matrix, dagger, flat, norm2, times_matrix
 from pydslash.kernels.device import Launch
 from pydslash.kernels.trace import Item, Value, argument, loop
@@ -69,9 +66,8 @@ class _Functional(NamedTuple):
 
         def add_direction(mu: Value, total: list[Value]) -> list[Value]:
             behind = g.site(item, back=mu)
-            forward = product(g.load(g.site(item, mu)), dagger(links.load(item.site, mu)))
-            backward = product(g.load(behind), links.load(behind, mu))
-            return as_state(added(added(as_matrix(total), forward), backward))
+            total = plus(total, product(g.at(g.site(item, mu)), links.at(item.site, mu).dagger()))
+            return plus(total, product(g.at(behind), links.at(behind, mu)))
 
         return as_matrix(loop(self.directions, add_direction, zero_state()))
 
@@ -82,19 +78,19 @@ def _relax(item: Item, functional: _Functional, omega: Value) -> None:
         a, b = best.scaled(omega / norm2(best).sqrt())
         return Quaternion(Complex(a.re + (1 - omega), a.im), b).unit()
 
-    g, pull = functional.g, functional.pull(item)
-    g.store(item.site, 0, reunitarised(in_subgroups(g.load(item.site), pull, overshoot)))
+    g, pull = functional.g.at(item.site).fetch_ahead(), functional.pull(item)
+    g.store(polished(in_subgroups(g.load(), pull, overshoot)))
 
 
 def _divergence(item: Item, functional: _Functional) -> None:
     pull = dagger(functional.pull(item))
-    divergence = traceless_antihermitian(times_matrix(functional.g.load(item.site), pull))
+    divergence = traceless_antihermitian(times_matrix(functional.g.at(item.site).load(), pull))
     item.add_to_sums([norm2(flat(divergence))])
 
 
 def _transform(item: Item, links: Matrices, g: Matrices, mu: Value) -> None:
-    here, ahead = g.load(item.site), g.load(g.site(item, mu))
-    links.store(item.site, mu, product(here, links.load(item.site, mu), dagger(ahead)))
+    link = links.at(item.site, mu)
+    link.store(product(g.at(item.site), link, g.at(g.site(item, mu)).dagger()))
 
 
 def fix_gauge(

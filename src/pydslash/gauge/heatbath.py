@@ -9,7 +9,7 @@ from typing import Any
 
 from pydslash.errors import InputError, real_number, whole_number
 from pydslash.gauge.gauge import Gauge
-from pydslash.gauge.su3 import Quaternion, Rotation, in_subgroups, reunitarised
+from pydslash.gauge.su3 import Quaternion, in_subgroups, polished, reunitarised
 from pydslash.gauge.workspace import Matrices, Workspace, working_copy
 from pydslash.kernels.buffer import Buffer, Records
 from pydslash.kernels.complex import Complex, norm2
@@ -63,19 +63,19 @@ def _heatbath(
         around = unit_circle(turns) * (radius * fma(-cosine, cosine, 1).sqrt())
         return Quaternion(Complex(1 - d, radius * cosine), around).times(best.scaled(1 / strength))
 
-    _update(item, links, mu, rotation)
+    link = links.at(item.site, mu).fetch_ahead()
+    staples = links.staples(item, mu)
+    link.store(reunitarised(in_subgroups(link.load(), staples, rotation)))
 
 
 def _overrelax(item: Item, links: Matrices, mu: Value) -> None:
-    """Turning twice as far as is best leaves the action as it is."""
-    _update(item, links, mu, lambda _, best: best.times(best).scaled(1 / norm2(best)))
+    def reflection(_: int, best: Quaternion) -> Quaternion:
+        """Turning twice as far as is best leaves the action as it is."""
+        return best.times(best).scaled(1 / norm2(best))
 
-
-def _update(item: Item, links: Matrices, mu: Value, rotation: Rotation) -> None:
+    link = links.at(item.site, mu).fetch_ahead()
     staples = links.staples(item, mu)
-    links.store(
-        item.site, mu, reunitarised(in_subgroups(links.load(item.site, mu), staples, rotation))
-    )
+    link.store(polished(in_subgroups(link.load(), staples, reflection)))
 
 
 def _pass(links: Workspace, kernel: Kernel, *arguments: Any) -> Pass:
@@ -106,7 +106,7 @@ def heatbath(
     beta, first = checked_beta(beta), whole_number("sweep", sweep, below=MOST_SWEEPS)
     sweeps = whole_number("sweeps", sweeps, below=MOST_SWEEPS - first + 1)
     overrelaxation = whole_number("overrelaxation", overrelaxation)
-    links = working_copy(gauge, "the heatbath")
+    links = working_copy(gauge, "the heatbath", compressed=True)
     if gauge.open_boundary:
         raise InputError("the heatbath is for periodic fields, but this one has open boundaries")
     generator = Generator.of(links.layout, seed, Stream.HEATBATH)

@@ -102,19 +102,19 @@ def _stout(
     rho: Value,
     squarings: Value,
 ) -> None:
-    staples, link = old.staples(item, mu, directions), old.load(item.site, mu)
+    staples, link = old.staples(item, mu, directions), old.at(item.site, mu).load()
     x = traceless_antihermitian(times_matrix(scaled(staples, rho), dagger(link)))
-    new.store(item.site, mu, times_matrix(_exponential(x, squarings), link))
+    new.at(item.site, mu).store(times_matrix(_exponential(x, squarings), link))
 
 
 def _ape(
     item: Item, new: Matrices, old: Matrices, mu: Value, directions: Value, alpha: Value
 ) -> None:
-    staples, link = old.staples(item, mu, directions), old.load(item.site, mu)
+    staples, link = old.staples(item, mu, directions), old.at(item.site, mu).load()
     weight = alpha / (2 * directions - 2).to("f64")
     smeared = _nearest(added(scaled(link, 1 - alpha), scaled(staples, weight)), link)
     present = norm2(link[0]) > 0  # links across an open boundary are zero, and stay so
-    new.store(item.site, mu, as_matrix([select(present, x, 0) for x in as_state(smeared)]))
+    new.at(item.site, mu).store(as_matrix([select(present, x, 0) for x in as_state(smeared)]))
 
 
 def _smeared(gauge: Gauge, steps: int, spatial: bool, kernel: Kernel, *arguments: Any) -> Gauge:

@@ -21,9 +21,9 @@ from pydslash.kernels.complex import (
     third_row,
     times_matrix,
 )
-from pydslash.kernels.trace import Operand, Value, constant, select
+from pydslash.kernels.trace import Operand, Value, constant, fma
 
-_VANISHING = 1e-200
+_TINY = 1e-100  # lost in rounding, unless the pull vanishes
 
 
 class Quaternion(NamedTuple):
@@ -58,29 +58,26 @@ def in_subgroups(matrix: Matrix, pull: Matrix, rotation: Rotation) -> Matrix:
     for subgroup, (i, j) in enumerate(((0, 1), (1, 2), (0, 2))):
         a = inner(u[i], pull[i]) + inner(pull[j], u[j])
         b = inner(u[j], pull[i]) - inner(pull[j], u[i])
-        a = Complex(select(norm2([a, b]) < _VANISHING, _VANISHING**0.5, a.re), a.im)
-        a, b = rotation(subgroup, Quaternion(a, b))
+        a, b = rotation(subgroup, Quaternion(Complex(a.re + _TINY, a.im), b))
         u[i], u[j] = times_matrix([[a, b], [-b.conjugate(), a.conjugate()]], [u[i], u[j]])
     return u
 
 
-def completed(two_rows: Matrix) -> Matrix:
-    a, b = two_rows
-    return [a, b, third_row(a, b)]
-
-
-def product(first: Matrix, *others: Matrix) -> Matrix:
-    """Of SU(3) matrices: two rows are multiplied out, and the third follows from them."""
-    two_rows = first[:2]
-    for factor in others:
-        two_rows = times_matrix(two_rows, factor)
-    return completed(two_rows)
+def completed(matrix: Matrix) -> Matrix:
+    """All rows of an SU(3) matrix, from two or all."""
+    return matrix if len(matrix) == 3 else [*matrix, third_row(*matrix)]
 
 
 def reunitarised(matrix: Matrix) -> Matrix:
-    """Gram-Schmidt, which removes the rounding errors of a matrix that is nearly in SU(3)."""
+    """An SU(3) matrix from the first two rows, by Gram-Schmidt."""
     a = normalised(matrix[0])
     return completed([a, normalised(axpy(-inner(a, matrix[1]), a, matrix[1]))])
+
+
+def polished(matrix: Matrix) -> Matrix:
+    """`reunitarised` to first order, which is enough for rounding errors and takes no root."""
+    a, b = (scaled([row], fma(norm2(row), -0.5, 1.5))[0] for row in matrix[:2])
+    return completed([a, axpy(-inner(matrix[0], matrix[1]), a, b)])
 
 
 def traceless_antihermitian(m: Matrix) -> Matrix:

@@ -12,19 +12,18 @@ import copy
 import itertools
 import math
 import weakref
-from collections.abc import Sequence
-from functools import partial
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from pydslash.errors import InputError
 from pydslash.gauge.gauge import Gauge
-from pydslash.gauge.su3 import added, as_matrix, as_state, product, zero_state
+from pydslash.gauge.su3 import as_matrix, as_state, completed, zero_state
 from pydslash.kernels.buffer import Buffer, Records
-from pydslash.kernels.complex import Matrix, dagger, flat, rows
+from pydslash.kernels.complex import Complex, Matrix, dagger, flat, rows, times_vector
 from pydslash.kernels.device import Launch
-from pydslash.kernels.trace import Item, Value, argument, loop, select
+from pydslash.kernels.trace import Item, Value, argument, loop, perform, select
 from pydslash.layout.columns import Pass, Step
 from pydslash.layout.field import Layout
 from pydslash.layout.geometry import EVEN, ODD, Geometry, strides_of
@@ -34,14 +33,70 @@ from pydslash.layout.relayout import complex_buffer
 from pydslash.layout.storage import Storage
 
 NOWHERE = 4  # in place of a direction: no step
-_STORAGE = Storage("double", 9)
 Direction = Value | int
+
+
+class Stored(NamedTuple):
+    """Inside a kernel, a matrix in memory or its adjoint."""
+
+    buffer: Buffer
+    storage: Storage
+    record: Value
+    adjoint: bool = False
+
+    def dagger(self) -> Stored:
+        return self._replace(adjoint=not self.adjoint)
+
+    def load(self) -> Matrix:
+        matrix = completed(rows(self.storage.load(self.buffer, self.record)))
+        return dagger(matrix) if self.adjoint else matrix
+
+    def store(self, matrix: Matrix) -> None:
+        self.storage.store(self.buffer, self.record, flat(matrix)[: self.storage.size])
+
+    def fetch_ahead(self) -> Stored:
+        """The next site most likely wants the next record."""
+        perform("request", self.record + 1, detail=self.buffer)
+        return self
+
+    def entries(self) -> Callable[[int, int], Complex]:
+        """A function of row and column, which loads an entry anew each time, to spare registers."""
+        whole = flat(self.fetch_ahead()._replace(adjoint=False).load())
+
+        def entry(row: int, column: int) -> Complex:
+            index = 3 * column + row if self.adjoint else 3 * row + column
+            kept = index < self.storage.size
+            number = (
+                self.storage.load(self.buffer, self.record, [index])[0] if kept else whole[index]
+            )
+            return number.conjugate() if self.adjoint else number
+
+        return entry
+
+
+def product(*factors: Stored) -> Matrix:
+    """Row by row, which sixteen registers can do. Only rows that are stored are multiplied out."""
+    first, *others = (factor.entries() for factor in factors)
+    result = []
+    for i in range(factors[0].storage.size // 3):
+        row = [first(i, j) for j in range(3)]
+        for entry in others:
+            columns = [[entry(k, j) for k in range(3)] for j in range(3)]
+            row = [number.map(Value.settled) for number in times_vector(columns, row)]
+        result.append(row)
+    return completed(result)
+
+
+def plus(total: list[Value], term: Matrix) -> list[Value]:
+    """For sums of products in a loop."""
+    return [(a + b).settled() for a, b in zip(total, as_state(term), strict=True)]
 
 
 class Matrices(NamedTuple):
     """A workspace inside a kernel."""
 
     buffer: Buffer
+    storage: Storage
     stride: Value
     neighbours: Buffer
     sites: Value
@@ -50,29 +105,19 @@ class Matrices(NamedTuple):
         """The stored site or ghost that a step ahead and a step back lead to."""
         return self.neighbours.load(self.sites * (ahead * 5 + back) + item.site).to("i64")
 
-    def load(self, site: Value, mu: Direction = 0) -> Matrix:
-        return rows(_STORAGE.load(self.buffer, self.stride * mu + site))
-
-    def store(self, site: Value, mu: Direction, matrix: Matrix) -> None:
-        _STORAGE.store(self.buffer, self.stride * mu + site, flat(matrix))
+    def at(self, site: Value, mu: Direction = 0) -> Stored:
+        return Stored(self.buffer, self.storage, self.stride * mu + site)
 
     def staples(self, item: Item, mu: Value, directions: Direction = 4) -> Matrix:
         """The sum of the three-link paths from x to x + mu, within the first `directions`."""
+        at, here, ahead = self.at, item.site, self.site(item, mu)
 
         def add_plane(index: Value, total: list[Value]) -> list[Value]:
             nu = select(index < mu, index, index + 1)
-            behind = self.site(item, back=nu)
-            upper = product(
-                self.load(item.site, nu),
-                self.load(self.site(item, nu), mu),
-                dagger(self.load(self.site(item, mu), nu)),
-            )
-            lower = product(
-                dagger(self.load(behind, nu)),
-                self.load(behind, mu),
-                self.load(self.site(item, mu, nu), nu),
-            )
-            return as_state(added(added(as_matrix(total), upper), lower))
+            above, below = self.site(item, nu), self.site(item, back=nu)
+            total = plus(total, product(at(here, nu), at(above, mu), at(ahead, nu).dagger()))
+            last = at(self.site(item, mu, nu), nu)
+            return plus(total, product(at(below, nu).dagger(), at(below, mu), last))
 
         return as_matrix(loop(directions - 1, add_plane, zero_state()))
 
@@ -127,29 +172,37 @@ def _wrapped(padded: Sequence[int], periodic: Sequence[bool]) -> np.ndarray:
 
 
 def _fetch(item: Item, target: Matrices, mu: Value, links: LinkView, axis: Axis) -> None:
-    target.store(item.site, mu, links.link(item, axis))
+    target.at(item.site, mu).store(links.link(item, axis))
 
 
 def _publish(
     item: Item, source: Matrices, mu: Value, links: LinkView, axis: Axis, listed: Buffer
 ) -> None:
     site = listed.load(item.site).to("i64")
-    links.buffer.store(links.positions.load(site) + axis.start, as_state(source.load(site, mu)))
+    links.buffer.store(
+        links.positions.load(site) + axis.start, as_state(source.at(site, mu).load())
+    )
 
 
 class Workspace:
-    """`count` matrices on each site, not initialised. It overwrites `links`, and is collective."""
+    """`count` matrices on each site, not initialised. It overwrites `links`, and is collective.
 
-    def __init__(self, links: Links, count: int = 4) -> None:
+    If it is `compressed`, two rows are stored and the third follows from them. That is faster, but
+    links that were rounded to 32 bits are then not quite the same links.
+    """
+
+    def __init__(self, links: Links, count: int = 4, compressed: bool = False) -> None:
         self.links, self.layout, self.count = links, links.layout, count
         lattice, geometry = links.lattice, links.layout.geometry
         if geometry not in _TABLES:
             _TABLES[geometry] = _Tables(self.layout)
         self._tables = tables = _TABLES[geometry]
-        records = _STORAGE.records(geometry.sublattices)
+        storage = Storage("double", 6 if compressed else 9)
+        records = storage.records(geometry.sublattices)
         require_room(lattice, count * tables.records * records.bytes, "a working copy of the links")
         self.traced = Matrices(
             lattice.device.allocate(count * tables.records, records),
+            storage,
             argument(tables.records),
             tables.neighbours,
             argument(2 * geometry.size),
@@ -177,7 +230,7 @@ class Workspace:
             return []
         steps: list[Launch | Step] = [self._publishing(mu, tables.borders[p]) for p in parities]
         if self.layout.lattice.ranks.size > 1:
-            steps.append(partial(Links.fill_margin, _one_direction(self.links, mu)))
+            steps.append(_one_direction(self.links, mu).fill_margin)
         return steps + [self._fetching(self.links, mu, tables.ghosts[p]) for p in parities]
 
     def finish(self) -> Links:
@@ -194,10 +247,10 @@ def _one_direction(links: Links, mu: int) -> Links:
     return narrowed
 
 
-def working_copy(gauge: Gauge, purpose: str) -> Workspace:
+def working_copy(gauge: Gauge, purpose: str, compressed: bool = False) -> Workspace:
     """The links of `gauge`, which stays as it is."""
     if not isinstance(gauge, Gauge):
         raise InputError(f"{purpose} needs a Gauge, not {type(gauge).__name__}")
     if (defect := gauge.links.quality.defect) > NOT_SU3:
         raise InputError(f"{purpose} needs SU(3) links, but an entry is off by {defect:.1e}")
-    return Workspace(Links(gauge.lattice)).fill(gauge.links)
+    return Workspace(Links(gauge.lattice), compressed=compressed).fill(gauge.links)

@@ -207,5 +207,7 @@ class _Emitter:
     def emit_prefetch(self, op: Operation) -> None:
         """A GPU hides latency with its other warps."""
 
+    emit_request = emit_prefetch
+
     def emit_sum(self, op: Operation) -> None:
         self.lines += [f"sum{k} += {_name(term)};" for k, term in enumerate(op.operands)]

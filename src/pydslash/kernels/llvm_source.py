@@ -9,7 +9,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from pydslash.kernels.buffer import DTYPES, Access, Buffer
+from pydslash.kernels.buffer import CACHE_LINE, DTYPES, Access, Buffer
 from pydslash.kernels.program import Program
 from pydslash.kernels.trace import Operation, Type, Value
 
@@ -303,7 +303,15 @@ class _Emitter:
 
     def emit_prefetch(self, op: Operation) -> None:
         buffer, offset, _ = op.detail
-        record = self.record(buffer, self.typed(op.operands[0], False))
+        self.prefetch(self.record(buffer, self.typed(op.operands[0], False)), offset)
+
+    def emit_request(self, op: Operation) -> None:
+        """A whole record, here and now: unlike a "prefetch", this stays inside its loop."""
+        record = self.record(op.detail, self.typed(op.operands[0], False))
+        for offset in range(0, op.detail.records.bytes, CACHE_LINE):
+            self.prefetch(record, offset)
+
+    def prefetch(self, record: str, offset: int) -> None:
         pointer = self.let(f"getelementptr i8, ptr {record}, i64 {offset}")
         self.declarations.add("declare void @llvm.prefetch.p0(ptr, i32, i32, i32)")
         self.lines.append(f"call void @llvm.prefetch.p0(ptr {pointer}, i32 0, i32 3, i32 1)")
