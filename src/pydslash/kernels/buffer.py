@@ -84,8 +84,9 @@ class Buffer:
 
     def prefetch(self, record: Value, count: int = 1, purpose: object = None) -> None:
         """Ask for records, which need not exist, once for each purpose and at no fixed time."""
-        for offset in range(0, count * self.records.bytes, CACHE_LINE):
-            perform("prefetch", record, detail=(self, offset, purpose))
+        size = count * self.records.bytes
+        for offset in range(0, size, CACHE_LINE):
+            perform("prefetch", record, detail=(self, offset, (offset / size, purpose)))
 
 
 def address_of(array: Array) -> int:

@@ -98,10 +98,9 @@ class Cpu(Device):
         words = np.array([*header, *map(_word, parameters)], np.int64)
         run: partial[Any]
         if self.threads > 1 and tasks > 1 and len(sites) * blocks * domain.lanes >= _THREADED_ITEMS:
-            from pydslash.kernels.threads import threaded_loop  # Numba is slow to import
+            from pydslash.kernels.threads import threaded  # Numba is slow to import
 
-            loop = threaded_loop(self.threads)
-            run = partial(loop, compiled.entry, address_of(words), tasks, self.threads)
+            run = threaded(compiled.entry, address_of(words), tasks, self.threads)
         else:
             run = partial(_Entry(compiled.entry), address_of(words), 0, tasks)
         run.__dict__["words"] = words

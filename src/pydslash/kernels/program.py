@@ -85,6 +85,7 @@ def _needed(operations: list[Operation]) -> list[Operation]:
 def _spread_prefetches(operations: list[Operation]) -> list[Operation]:
     """Space the prefetches evenly through the work: a burst of them stalls the core."""
     requests = list({op.detail: op for op in operations if op.name == "prefetch"}.values())
+    requests.sort(key=lambda op: op.detail[-1][0])  # by the share of its record that each completes
     work = _needed([op for op in operations if op.name != "prefetch"])
     waiting = {op.result.name: op for op in operations if op.result is not None}
     ordered: list[Operation] = []

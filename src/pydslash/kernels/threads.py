@@ -1,14 +1,17 @@
 """The threaded Numba loop that runs every CPU kernel."""
 
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numba
+import numpy as np
 from llvmlite import ir
 from numba.extending import intrinsic
 
-_SIGNATURE = "void(int64, int64, int64, int64)"
+_SIGNATURE = "void(int64, int64, int64, int64, int64[::1])"
+_RUNS = 4
+_SPACING = 16  # words, which keeps the counters in cache lines of their own
 
 
 @intrinsic
@@ -21,19 +24,47 @@ def _call(typing: Any, entry: Any, words: Any, first: Any, last: Any) -> Any:
     return numba.void(*[numba.int64] * 4), generate
 
 
-def _share_tasks(entry: int, words: int, tasks: int, threads: int) -> None:
+@intrinsic
+def _take_number(typing: Any, address: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        counter = builder.inttoptr(arguments[0], ir.IntType(64).as_pointer())
+        return builder.atomic_rmw("add", counter, ir.IntType(64)(1), "monotonic")
+
+    return numba.int64(numba.int64), generate
+
+
+def _share_tasks(entry: int, words: int, tasks: int, threads: int, counters: np.ndarray) -> None:
+    """Each thread works through its own run of tasks, then helps the next few with theirs.
+
+    Cores are seldom equally fast. Which thread runs a task changes no result.
+    """
+    for owner in range(threads):
+        counters[owner * _SPACING] = tasks * owner // threads
+    runs = min(threads, _RUNS)
+    address = numba.int64(counters.ctypes.data)
     for index in numba.prange(threads):
-        thread = numba.int64(index)
-        _call(entry, words, tasks * thread // threads, tasks * (thread + 1) // threads)
+        for turn in range(runs):
+            owner = (numba.int64(index) + turn) % threads
+            stop = tasks * (owner + 1) // threads
+            counter = address + 8 * _SPACING * owner
+            task = _take_number(counter)
+            while task < stop:
+                _call(entry, words, task, task + 1)
+                task = _take_number(counter)
 
 
 @cache
-def threaded_loop(threads: int) -> Callable[[int, int, int, int], None]:
-    """A function of (kernel address, address of its words, tasks, threads)."""
-    numba.set_num_threads(min(threads, numba.config.NUMBA_NUM_THREADS))
-    loop: Callable[[int, int, int, int], None]
+def _compiled() -> Callable[..., None]:
     try:
-        loop = numba.njit(_SIGNATURE, parallel=True, cache=True)(_share_tasks)
+        return numba.njit(_SIGNATURE, parallel=True, cache=True)(_share_tasks)
     except Exception:  # Numba raises whatever it meets in a damaged or unwritable cache
-        loop = numba.njit(_SIGNATURE, parallel=True)(_share_tasks)
-    return loop
+        return numba.njit(_SIGNATURE, parallel=True)(_share_tasks)
+
+
+def threaded(entry: int, words: int, tasks: int, threads: int) -> partial[None]:
+    """A call that runs the kernel at `entry`, with the arguments at `words`, on all its tasks."""
+    if numba.get_num_threads() != (usable := min(threads, numba.config.NUMBA_NUM_THREADS)):
+        numba.set_num_threads(usable)
+    return partial(
+        _compiled(), entry, words, tasks, threads, np.zeros(threads * _SPACING, np.int64)
+    )
