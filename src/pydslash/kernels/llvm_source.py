@@ -42,22 +42,22 @@ task.begin:
   %block.limit = add i64 %block.first, %group
   %block.stop = call i64 @llvm.smin.i64(i64 %block.limit, i64 %blocks)
   %row = mul i64 %c, %blocks
-  br label %sites
-sites:
-  %site = phi i64 [%site.first, %task.begin], [%site.next, %site.end]
+  br label %block.begin
+block.begin:
+  %block = phi i64 [%block.first, %task.begin], [%block.next, %block.end]
   br label %body
 body:
-  %block = phi i64 [%block.first, %sites], [%block.next, %block.end]
+  %site = phi i64 [%site.first, %block.begin], [%site.next, %site.end]
 {body}
-  br label %block.end
-block.end:
-  %block.next = add i64 %block, 1
-  %more.blocks = icmp slt i64 %block.next, %block.stop
-  br i1 %more.blocks, label %body, label %site.end
+  br label %site.end
 site.end:
   %site.next = add i64 %site, 1
   %more.sites = icmp slt i64 %site.next, %site.stop
-  br i1 %more.sites, label %sites, label %task.end
+  br i1 %more.sites, label %body, label %block.end
+block.end:
+  %block.next = add i64 %block, 1
+  %more.blocks = icmp slt i64 %block.next, %block.stop
+  br i1 %more.blocks, label %block.begin, label %task.end
 task.end:
   %task.next = add i64 %task, 1
   br label %tasks
