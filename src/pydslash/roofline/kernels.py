@@ -1,6 +1,6 @@
 """Timings of the real hopping term, through the public operator, set against the ceilings."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -36,9 +36,13 @@ class Timing:
     share_of_copy: float
 
 
-def _check(dirac: Wilson, psi: Spinor, result: Spinor) -> None:
-    """Compare the last column with the plainest kernel's."""
-    expected = Wilson(dirac.gauge, mass=0, compression=18).dslash(psi[-1].astype("double"))
+def check_result(
+    method: Callable[[Wilson, Spinor], Spinor], dirac: Wilson, psi: Spinor, result: Spinor
+) -> None:
+    """Compare the last column of `method`'s result with the plainest kernel's."""
+    csw = dirac.action.csw_space, dirac.action.csw_time
+    plain = Wilson(dirac.gauge, mass=dirac.mass, csw=csw, compression=18)
+    expected = method(plain, psi[-1].astype("double"))
     error = ((result[-1].astype("double") - expected).norm2() / expected.norm2()) ** 0.5
     if not error <= _TOLERANCE[dirac.precision]:
         raise DslashError(f"the {dirac.precision} kernel is wrong by {error:.1e} on this machine")
@@ -59,7 +63,7 @@ def time_kernels(
             for compression in (18, 12):
                 dirac = Wilson(gauge, mass=0, precision=precision, compression=compression)
                 seconds = seconds_for(partial(dirac.dslash, psi, out), lattice, duration)
-                _check(dirac, psi, out)
+                check_result(Wilson.dslash, dirac, psi, out)
                 yield _timing(
                     dirac,
                     out,

@@ -44,7 +44,7 @@ class Hopping:
         phase = complex(self.boundary[mu] if at_boundary else 1)
         return phase.real, -phase.imag if leg % 2 else phase.imag
 
-    def _halos(self, layout: Layout, precision: str) -> Halos:
+    def halos(self, layout: Layout, precision: str) -> Halos:
         key = (Halos, layout, precision)
         if key not in self.links.derived:
             self.links.derived[key] = Halos(layout, precision)
@@ -81,7 +81,7 @@ class Hopping:
 
         if not geometry.faces:
             return [*over(geometry.sites(parity), legs)]
-        halos = self._halos(layout, source.precision)
+        halos = self.halos(layout, source.precision)
         outer = legs._replace(halos=tuple(map(halos.incoming.get, range(8))), slots=geometry.slots)
         steps: list[Launch | Step] = []
         for target in (EVEN, ODD) if parity is None else (parity,):
