@@ -14,7 +14,7 @@ from pydslash.kernels.buffer import CACHE_LINE, Buffer
 from pydslash.kernels.complex import Complex, Vector
 from pydslash.kernels.device import Domain, Launch
 from pydslash.kernels.program import Kernel
-from pydslash.kernels.trace import Item, Value, argument
+from pydslash.kernels.trace import Item, Value, argument, constant
 from pydslash.layout.geometry import Geometry
 from pydslash.layout.lattice import Lattice
 from pydslash.layout.storage import Storage, real_type
@@ -84,6 +84,12 @@ class View(NamedTuple):
         return self.storage.load(self.buffer, self.record(block, site), lane=lane)
 
 
+def _zero(item: Item, field: View) -> None:
+    records = field.buffer.records
+    zeros = [constant(0, records.type)] * records.components
+    field.buffer.store(field.record(item.block, item.site), zeros, field.streaming)
+
+
 class Field:
     """`size` complex numbers for each column and site, of one parity or both; not initialised."""
 
@@ -102,7 +108,8 @@ class Field:
         self.traced = View(buffer, stride, origin, storage, layout.sources, sublattices, False)
 
     def zero(self) -> Field:
-        self.traced.buffer.array.fill(0)
+        """By a kernel, so that each page is first touched by the thread that will use it."""
+        self.bind(_zero, self.overwritten()).run()
         return self
 
     def narrowed(self, blocks: int, first: int = 0) -> Field:

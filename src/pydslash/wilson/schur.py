@@ -99,9 +99,10 @@ class Polynomial(Schur):
     def __init__(self, dirac: Wilson, scratch: Field, degree: int) -> None:
         super().__init__(dirac, scratch)
         self.applications, action = degree, dirac.action
-        # The spectrum grows with kappa^2, and leans further to the right on smoother links.
+        # The spectrum grows with kappa^2 and csw, and leans to the right on smooth links.
         hopping = (1 + 3 * action.spatial_weight) / (2 * action.diagonal)
-        self.centre = min(math.sqrt(max(dirac.gauge.plaquette(), 0)) * hopping**2, 0.3)
+        smoothness = math.sqrt(max(dirac.gauge.plaquette(), 0))
+        self.centre = min(smoothness * hopping**2 * (1.1 + 0.2 * abs(action.csw_time)), 0.33)
         self.gain = 1 / (1 - self.centre)
         self.weight = self.gain * self.factor**2 / 4
 
