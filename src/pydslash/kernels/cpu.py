@@ -21,7 +21,7 @@ from pydslash.kernels.trace import Type
 
 _MOST_CHUNKS = 1024
 _SMALLEST_CHUNK = 8
-_GROUP_COLUMNS = 16  # blocks with up to this many columns in all share links from the first cache
+_GROUP_COLUMNS = 16  # blocks with up to this many columns in all share a chunk's links in cache
 _THREADED_ITEMS = 1024  # below this many sites and columns, waking the threads costs more
 _Entry = ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.c_int64, ctypes.c_int64)
 
@@ -98,10 +98,9 @@ class Cpu(Device):
         words = np.array([*header, *map(_word, parameters)], np.int64)
         run: partial[Any]
         if self.threads > 1 and tasks > 1 and len(sites) * blocks * domain.lanes >= _THREADED_ITEMS:
-            from pydslash.kernels.threads import threaded_loop  # Numba is slow to import
+            from pydslash.kernels.threads import threaded  # Numba is slow to import
 
-            loop = threaded_loop(self.threads)
-            run = partial(loop, compiled.entry, address_of(words), tasks, self.threads)
+            run = threaded(compiled.entry, address_of(words), tasks, self.threads)
         else:
             run = partial(_Entry(compiled.entry), address_of(words), 0, tasks)
         run.__dict__["words"] = words
