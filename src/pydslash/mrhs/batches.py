@@ -18,7 +18,8 @@ def shared_bytes(dirac: Wilson) -> float:
     each_site = 8 * _LINK_BYTES * 1.5 + _TABLE_BYTES  # for the stencil, in double and in single
     if dirac.action.has_clover:
         each_site += 4 * _CLOVER_BYTES
-    return float(dirac.gauge.links.array.nbytes + each_site * dirac.lattice.local_volume)
+    copies = 1 + dirac.gauge.open_boundary  # the operator then has links of its own
+    return float(copies * dirac.gauge.links.array.nbytes + each_site * dirac.lattice.local_volume)
 
 
 def column_bytes(dirac: Wilson) -> float:
