@@ -8,10 +8,10 @@ import numpy as np
 import pytest
 
 import pydslash as ds
-from pydslash.cli.main import main
 from tests import reference
 from tests.commands import DSLASH, ENVIRONMENT, output
 from tests.gauge_files import ildg_records, lime, nersc
+from tests.in_process import command_in
 
 LINKS = reference.random_links((4, 2, 6, 4))
 
@@ -19,16 +19,8 @@ LINKS = reference.random_links((4, 2, 6, 4))
 @pytest.fixture
 def dslash(tmp_path, monkeypatch, capsys):
     """Runs a command beside the file `cfg`; returns its status, output and errors."""
-    monkeypatch.chdir(tmp_path)
     (tmp_path / "cfg").write_bytes(nersc(LINKS))
-
-    def run(line, *more):
-        monkeypatch.setattr(sys, "argv", ["dslash", *line.split(), *more])
-        with pytest.raises(SystemExit) as ending:
-            main()
-        return ending.value.code, *capsys.readouterr()
-
-    return run
+    return command_in(tmp_path, monkeypatch, capsys)
 
 
 def test_help_imports_nothing_heavy():
@@ -105,9 +97,17 @@ def test_a_full_disk_leaves_no_file_but_still_gives_the_correlator(dslash, tmp_p
     assert [file.name for file in tmp_path.iterdir()] == ["cfg"]
 
 
-def test_the_demo_finds_the_strong_coupling_pion(dslash):
-    pion = json.loads(dslash("demo --json")[1])["pion"]
-    assert np.log(pion[3] / pion[5]) / 2 == pytest.approx(1.095, abs=0.05)
+def test_the_demo_runs_twice_and_touches_nothing_that_was_there(dslash, tmp_path):
+    (tmp_path / "dslash-demo").mkdir()
+    (tmp_path / "dslash-demo" / "run.toml").write_text("mine")
+    line = "demo --dims 4,2,2,8 --count 4"
+    status, printed, _ = dslash(line)
+    assert status == 0 and "nucleon" in printed and "dslash-demo-2/masses.png" in printed
+    states = json.loads(dslash(f"{line} --json")[1])["states"]
+    assert [state["channel"] for state in states] == ["pion", "rho", "nucleon"]
+    assert min(states[0]["correlator"]) > 0
+    assert (tmp_path / "dslash-demo-3" / "masses.png").read_bytes().startswith(b"\x89PNG")
+    assert [file.read_text() for file in (tmp_path / "dslash-demo").iterdir()] == ["mine"]
 
 
 def test_doctor_checks_a_solve():

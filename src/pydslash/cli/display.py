@@ -3,12 +3,17 @@
 import contextlib
 import json
 import math
+import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 
 def print_json(document: dict[str, Any]) -> None:
     print(json.dumps(document, allow_nan=False, default=lambda array: array.tolist()))
+
+
+def print_note(line: str) -> None:
+    print(line, file=sys.stderr, flush=True)
 
 
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
@@ -21,7 +26,7 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> No
     )
     for row in rows:
         table.add_row(*map(str, row))
-    Console(width=120).print(table)
+    Console(width=160, markup=False).print(table)
 
 
 def print_facts(facts: dict[str, object]) -> None:

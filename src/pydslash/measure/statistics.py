@@ -203,6 +203,8 @@ def _first_plateau(effective: Estimate) -> Plateau:
     clear = effective.value > _SIGNAL * effective.error
     # t = 0 holds a contact term, so neither its sign nor its size says anything.
     last = int(np.argmin([*clear[1:], False]))
+    if len(clear) < 3:
+        raise FitError("no plateau: the lattice is too short in time")
     if last < 2:
         raise FitError(f"no signal: the effective mass is lost in noise from t = {last + 1} on")
     limit = stdtrit(len(effective.deviations) - 1, 1 - _DRIFT_LEVEL / 2)
@@ -211,7 +213,7 @@ def _first_plateau(effective: Estimate) -> Plateau:
         drift = effective.value[first] - rest.value
         if abs(drift) <= limit * np.linalg.norm(effective.deviations[:, first] - rest.deviations):
             # A drift too small to see still biases the most precise point, so that one is spared.
-            plateau = _fit(effective, min(first + 1, last - 1), last)
+            plateau = _fit(effective, first + 1, last)
             if plateau.p_value is None or plateau.p_value > _FLAT_LEVEL:
                 return plateau
     raise FitError(f"no plateau: the effective mass still drifts at t = {last}, where it ends")

@@ -1,0 +1,149 @@
+"""Reading a run file. Paths in it are relative to its folder."""
+
+import glob
+import os
+import re
+import tomllib
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import Field, ValidationError, model_validator
+
+from pydslash.errors import FileError, InputError
+from pydslash.gauge.ensemble import RECORD
+from pydslash.io.output import about
+from pydslash.runs.parameters import Action, Compute, Measure, Physics, Section, Solver, Source
+from pydslash.runs.spelling import Count, Four, Several, Tables
+
+Text = Annotated[str, Field(min_length=1)]
+
+
+class Ensemble(Section):
+    files: Annotated[Several[Text], Field(min_length=1)]
+    dims: Four[Count] | None = None
+
+
+class _Document(Section):
+    version: Literal[1] = 1
+    output: Text | None = None
+    gauge: Ensemble
+    action: Action
+    source: Tables[Source] | None = None
+    measure: Measure = Measure()
+    solver: Solver = Solver()
+    compute: Compute = Compute()
+
+    @model_validator(mode="before")
+    @classmethod
+    def _keys_in_their_tables(cls, given: dict[str, Any]) -> dict[str, Any]:
+        """A missing or misplaced header puts keys into another table."""
+        homes = {
+            key: f"[{table}]" for table, model in _TABLES.items() for key in model.model_fields
+        } | {"version": "the top, before any table", "output": "the top, before any table"}
+        for table, model in {"": cls, **_TABLES}.items():
+            keys = given.get(table) if table else given
+            for key in keys if isinstance(keys, dict) else ():
+                if key not in model.model_fields and key in homes:
+                    place = f"{table}: " * bool(table)
+                    raise ValueError(f"{place}unknown key {key!r}; move it to {homes[key]}")
+        return given
+
+
+_TABLES: dict[str, type[Section]] = {
+    "gauge": Ensemble,
+    "action": Action,
+    "measure": Measure,
+    "solver": Solver,
+    "compute": Compute,
+}
+
+
+@dataclass(frozen=True)
+class RunFile:
+    """`folder` holds the run file, and `output` the results."""
+
+    folder: Path
+    output: Path
+    ensemble: Ensemble
+    physics: Physics
+    solver: Solver
+    compute: Compute
+
+    def configurations(self) -> dict[str, Path]:
+        """The gauge files that are listed or match now, by their paths as the run file has them."""
+        found: dict[Path, str] = {}
+        for entry in map(os.path.expanduser, self.ensemble.files):
+            names = [entry]
+            if glob.escape(entry) != entry and not os.path.lexists(self.folder / entry):
+                matches = glob.glob(entry, root_dir=self.folder, recursive=True)
+                names = [
+                    name
+                    for name in matches
+                    if not (self.folder / name).is_dir() and Path(name).name != RECORD
+                ]
+                if not names:
+                    raise FileError(f"gauge.files: no file matches {self.folder / entry}")
+            for name in sorted(names, key=chain_order):
+                found.setdefault(self.folder / name, storable(os.path.normpath(name)))
+        return {name: path for path, name in found.items()}
+
+
+def storable(path: str | Path) -> str:
+    """A path as text that JSON and HDF5 can hold, whatever its bytes."""
+    return os.fsencode(path).decode(errors="backslashreplace")
+
+
+def chain_order(name: str) -> list[str | int]:
+    """A sort key that puts cfg.20 before cfg.100."""
+    return [int(part) if part.isdecimal() else part for part in re.split(r"(\d+)", name)]
+
+
+def read_run_file(path: str | os.PathLike[str]) -> RunFile:
+    file = Path(path).expanduser()
+    try:
+        with about(file):
+            given = tomllib.loads(file.read_text(encoding="utf-8-sig"))
+        document = _Document.model_validate(given)
+        parts = {key: getattr(document, key) for key in given.keys() & Physics.model_fields}
+        physics = Physics(**parts, tol=document.solver.tol)
+    except UnicodeDecodeError:
+        raise FileError(f"{file}: a run file must be TOML text, saved as UTF-8") from None
+    except tomllib.TOMLDecodeError as error:
+        raise InputError(f"{file}: this is not valid TOML: {error}") from None
+    except ValidationError as error:
+        lines = dict.fromkeys(f"{file}: {line}" for line in _complaints(error))
+        raise InputError("\n".join(lines)) from None
+    folder = file.absolute().parent
+    output = folder / os.path.expanduser(document.output or f"{file.stem}.results")
+    return RunFile(folder, output, document.gauge, physics, document.solver, document.compute)
+
+
+def _complaints(error: ValidationError) -> list[str]:
+    """A list whose entries are wrong is also too short, which would only mislead."""
+    found = error.errors()
+    causes = [each for each in found if each["type"] != "too_short"]
+    return list(map(_complaint, causes or found))
+
+
+def _complaint(error: Mapping[str, Any]) -> str:
+    steps = (
+        f"[{step + 1}]" if isinstance(step, int) else f".{step}"
+        for step in error["loc"]
+        if isinstance(step, int) or step.isidentifier()
+    )
+    key, context = "".join(steps).lstrip("."), error.get("ctx", {})
+    match error["type"]:
+        case "missing":
+            return f"{key} is missing"
+        case "value_error":
+            cause = str(context["error"])
+        case "model_type":
+            cause = f"this must be a table, not {error['input']!r}"
+        case "too_short" | "too_long":
+            count = context.get("min_length") or context["max_length"]
+            cause = "this is empty" if count == 1 else f"this needs {count} entries"
+        case _:
+            cause = f"{error['msg'].replace('Input should', 'this must')}, not {error['input']!r}"
+    return f"{key}: {cause}" if key else cause

@@ -1,0 +1,128 @@
+"""Doing what is left of a run, one task after another.
+
+Collective: all ranks work on each task, and rank 0 alone keeps the results.
+"""
+
+import itertools
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from pydslash.errors import ConvergenceError, DslashError, FileError, InputError
+from pydslash.kernels.device import Device
+from pydslash.layout.memory import Budget
+from pydslash.parallel.ranks import ranks_of
+from pydslash.runs.measuring import Bench, Configuration
+from pydslash.runs.records import Fingerprint
+from pydslash.runs.runfile import read_run_file
+from pydslash.runs.store import Store
+from pydslash.runs.tasks import Task
+
+_MOST_NAMED = 10
+
+
+@dataclass(frozen=True)
+class Summary:
+    """The folder of results, and the numbers of tasks that were done now, earlier, and not at all.
+
+    `failures` maps each configuration that was given up to the cause.
+    """
+
+    output: Path
+    computed: int
+    skipped: int
+    left: int
+    failures: dict[str, str]
+
+
+class RunError(DslashError):
+    """Some configurations failed. The others are done, and `summary` says which."""
+
+    def __init__(self, summary: Summary) -> None:
+        super().__init__(summary)
+        self.summary = summary
+
+    def __str__(self) -> str:
+        failures = self.summary.failures
+        lines = [
+            cause if Path(name).name in cause else f"{name}: {cause}"
+            for name, cause in list(failures.items())[:_MOST_NAMED]
+        ]
+        lines += [f"and {len(failures) - _MOST_NAMED} more"] * (len(failures) > _MOST_NAMED)
+        head = (
+            f"{len(failures)} configuration{'s' * (len(failures) > 1)} failed. Finished tasks are "
+            "kept, and another run tries the rest again."
+        )
+        return "\n  ".join([head, *lines])
+
+
+def run(
+    path: str | os.PathLike[str],
+    *,
+    device: str | Device | None = None,
+    memory: Budget = None,
+    grid: Sequence[int] | None = None,
+    comm: Any = None,
+    report: Callable[[str], None] = lambda line: None,
+    progress: Callable[[float], None] = lambda share: None,
+) -> Summary:
+    """Do the tasks of a run file that have no result yet; `load_results` reads them all.
+
+    `device`, `memory` and `grid` replace the file's. `report` hears a line for each task, and
+    `progress` the share that is done. A configuration that fails does not stop the others: a
+    RunError names it at the end.
+    """
+    ranks, plan = ranks_of(comm), None
+    with ranks.together():
+        declared = read_run_file(path)
+        if ranks.rank == 0:
+            store = Store(declared.output, declared.physics)
+            plan = store.plan(declared)
+    tasks, skipped = next(filter(None, ranks.gather(plan)))
+    compute, computed, failures = declared.compute, 0, {}
+    bench = Bench(
+        device or compute.device,
+        compute.memory if memory is None else memory,
+        grid or compute.grid,
+        comm,
+    )
+    for name, its_tasks in itertools.groupby(tasks, lambda task: task.configuration):
+        for task in its_tasks:
+            try:
+                fingerprint, dims = _identity(bench.load(task))
+                with ranks.together():
+                    if ranks.rank == 0:
+                        store.check_gauge(name, fingerprint, dims)
+                record = bench.perform(task)
+            except (ConvergenceError, FileError, InputError) as error:
+                if isinstance(error, InputError) and str(error) in failures.values():
+                    raise  # the same mistake twice is the run's, not a configuration's
+                failures[name] = str(error)
+                report(f"{_described(task)} failed: {error}")
+                break
+            with ranks.together():  # a full disk ends the run, since it would fail every task
+                if ranks.rank == 0:
+                    store.publish(record)
+            computed += 1
+            report(
+                f"[{skipped + computed}/{skipped + len(tasks)}] {_described(task)}: "
+                f"{record.provenance['seconds']:.1f} s, "
+                f"{record.arrays['iterations'].max()} iterations"
+            )
+            progress(computed / len(tasks))
+    summary = Summary(declared.output, computed, skipped, len(tasks) - computed, failures)
+    if failures:
+        raise RunError(summary)
+    return summary
+
+
+def _identity(configuration: Configuration) -> tuple[Fingerprint, tuple[int, ...]]:
+    """Without the links, which must not outlive their tasks."""
+    return configuration.fingerprint, configuration.gauge.lattice.dims
+
+
+def _described(task: Task) -> str:
+    last = f" to {task.first + task.count - 1}" * (task.count > 1)
+    return f"{task.configuration}, {task.source} {task.first}{last}"
