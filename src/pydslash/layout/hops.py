@@ -5,26 +5,31 @@
 Leg 2 mu leads forward, with U_mu(x) and the boundary phase; leg 2 mu + 1 leads backward, with
 their conjugates. The work is done in double precision on a slab: a copy of part of the field whose
 lanes hold the colour vectors, 4 * column + spin, of one site, so that they share each link. Unless
-a leg runs along time a slab is one time slice, which stays in cache for all the powers of H.
-Everything here is collective.
+a leg runs along time a slab is one time slice, and on a CPU it is one block of columns, so that it
+stays in cache for all the powers of H. Everything here is collective.
 """
 
 import math
 from collections.abc import Sequence
+from functools import reduce
+from operator import add
 from typing import NamedTuple
 
 import numpy as np
 
 from pydslash.kernels.buffer import DTYPES, Buffer, Records
-from pydslash.kernels.complex import Complex, Vector, axpy, dagger, from_parts, parts, rows
+from pydslash.kernels.complex import Complex, Vector, parts, rows
 from pydslash.kernels.device import Domain, Launch
 from pydslash.kernels.trace import Item, Value, argument, select
 from pydslash.layout.algebra import occupied_slices
 from pydslash.layout.field import Field, View
 from pydslash.layout.links import Links
 from pydslash.layout.relayout import complex_buffer, load_complex
+from pydslash.layout.storage import Storage
 from pydslash.parallel.exchange import Exchange, Message
 from pydslash.parallel.grid import neighbour
+
+_VECTOR, _LINK = Storage("double", 3), Storage("double", 9)
 
 
 class Vectors(NamedTuple):
@@ -33,8 +38,8 @@ class Vectors(NamedTuple):
     buffer: Buffer
     blocks: Value
 
-    def load(self, item: Item, site: Value) -> list[Complex]:
-        return load_complex(self.buffer, site * self.blocks + item.block)
+    def load(self, item: Item, site: Value, colours: Sequence[int] | None = None) -> list[Complex]:
+        return _VECTOR.load(self.buffer, site * self.blocks + item.block, colours)
 
     def store(self, item: Item, vector: Vector) -> None:
         self.buffer.store(item.site * self.blocks + item.block, parts(vector))
@@ -43,8 +48,7 @@ class Vectors(NamedTuple):
         """For each lane, any colour vector of any site."""
         lanes = self.buffer.records.lanes
         record = site * self.blocks + (number >> (lanes.bit_length() - 1))
-        lane = number & (lanes - 1)
-        return from_parts([self.buffer.gather(record, lane, part) for part in range(6)])
+        return _VECTOR.load(self.buffer, record, lane=number & (lanes - 1))
 
 
 def _enter_slab(item: Item, slab: Vectors, field: View, places: Buffer, first: Value) -> None:
@@ -89,14 +93,19 @@ def _covariant_hop(
     backward: tuple[int, ...],
     diagonal: Value,
 ) -> None:
-    total = [number * diagonal for number in psi.load(item, item.site)]
+    # Forward and backward legs have sums of their own: one chain would leave the multipliers idle.
+    sums = {0: [number * diagonal for number in psi.load(item, item.site)]}
     for leg, reverse in enumerate(backward):
-        link = rows(load_complex(links, item.site * len(backward) + leg))
-        there = psi.load(item, neighbours.load(item.site, leg))
-        columns = zip(*(dagger(link) if reverse else link), strict=True)
-        for number, column in zip(there, columns, strict=True):
-            total = axpy(number, column, total)
-    out.store(item, total)
+        record, there = item.site * len(backward) + leg, neighbours.load(item.site, leg)
+        for j in range(3):
+            (number,), terms = psi.load(item, there, [j]), []
+            for i in range(3):
+                (u,) = _LINK.load(links, record, [3 * j + i if reverse else 3 * i + j])
+                u = u.conjugate() if reverse else u
+                term = sums[reverse][i].plus(u, number) if reverse in sums else u * number
+                terms.append(term.map(Value.settled))
+            sums[reverse] = terms
+    out.store(item, [reduce(add, terms) for terms in zip(*sums.values(), strict=True)])
 
 
 class _Slab:
@@ -127,7 +136,7 @@ class _Slab:
             for array in self.arrays
         ]
         self.positions, self.factors = self._link_tables(boundary, weight)
-        self.hop_links = self.device.allocate(self.volume * len(legs), Records("f64", 18))
+        self.hop_links = self.device.allocate(self.volume * len(legs), _LINK.records(1))
         arguments = self.hop_links, neighbours, tuple(leg % 2 for leg in legs), float(diagonal)
         self.hops: list[Launch] = [
             self.device.bind(_covariant_hop, self.domain, out, psi, *arguments)
@@ -177,24 +186,25 @@ class _Slab:
         self.exchanges[side].start()
         self.exchanges[side].finish()
 
-    def hop(self, out: Field, psi: Field, t: int, steps: int, stored_sites: np.ndarray) -> None:
-        """out = H^steps psi on the slab that starts at this rank's slice t."""
-        device, geometry = self.device, psi.layout.geometry
-        first = argument(t * self.volume // self.shape[0])
-        device.bind(_enter_slab, self.domain, self.vectors[0], psi, geometry.places, first).run()
+    def move_to(self, t: int) -> None:
+        """Take up the links of the slab that starts at this rank's slice t."""
+        self.first = argument(t * self.volume // self.shape[0])
         offset = argument(t * int(self.links.axis(3).step.number))
         arguments = complex_buffer(self.links.array, 9), self.positions, offset, self.factors
         every_link = Domain(range(self.volume * len(self.legs)))
-        device.bind(_weigh_links, every_link, self.hop_links, *arguments).run()
+        self.device.bind(_weigh_links, every_link, self.hop_links, *arguments).run()
+
+    def hop(self, out: Field, psi: Field, steps: int, stored_sites: Buffer) -> None:
+        """out = H^steps psi on the slab, which touches these of the fields' stored sites."""
+        geometry, result = psi.layout.geometry, self.vectors[steps % 2]
+        arguments = self.vectors[0], psi, geometry.places, self.first
+        self.device.bind(_enter_slab, self.domain, *arguments).run()
         for step in range(steps):
             if self.halos:
                 self._fill_halos(step % 2)
             self.hops[step % 2].run()
-        sites, span = device.table(stored_sites, Records("i32")), (first, argument(self.volume))
-        result = self.vectors[steps % 2]
-        out.layout.bind(
-            _leave_slab, range(len(stored_sites)), out, result, sites, geometry.lexical, span
-        ).run()
+        sites, span = range(stored_sites.array.size), (self.first, argument(self.volume))
+        out.layout.bind(_leave_slab, sites, out, result, stored_sites, geometry.lexical, span).run()
 
 
 def _face(leg: int) -> tuple[slice | int, ...]:
@@ -215,11 +225,13 @@ def covariant_hops(
     lattice, layout = links.lattice, psi.layout
     slices = lattice.local_dims[3] if max(legs) >= 6 else 1
     starts = np.flatnonzero(occupied_slices(psi)[lattice.box()[0]]) if slices == 1 else [0]
-    slab = _Slab(links, layout.columns, slices, legs, boundary, diagonal, weight)
+    blocks = 1 if lattice.device.cache_bytes else layout.blocks
+    slab = _Slab(links, blocks * layout.sources, slices, legs, boundary, diagonal, weight)
     out, times = Field(layout, psi.precision).zero(), layout.geometry.index((0, 0, 0, 1))
     for t in map(int, starts):
-        stored_sites = np.unique(
-            np.flatnonzero((times >= t) & (times < t + slices)) // len(times.T)
-        )
-        slab.hop(out, psi, t, steps, stored_sites)
+        touched = np.flatnonzero(((times >= t) & (times < t + slices)).any(axis=1))
+        stored_sites = lattice.device.table(touched, Records("i32"))
+        slab.move_to(t)
+        for first in range(0, layout.blocks, blocks):
+            slab.hop(out.narrowed(blocks, first), psi.narrowed(blocks, first), steps, stored_sites)
     return out

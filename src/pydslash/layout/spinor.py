@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import cmath
 import numbers
 from collections.abc import Sequence
 
@@ -246,6 +247,7 @@ def check_spinor(
 def spin_matrix(name: str, value: object) -> np.ndarray:
     """`value` as a complex 4x4 array."""
     matrix = np.array(value, object)
-    if matrix.shape != (4, 4) or not all(isinstance(z, numbers.Complex) for z in matrix.flat):
-        raise InputError(f"{name} must be a 4x4 matrix of numbers, not {value!r}")
+    finite = all(isinstance(z, numbers.Complex) and cmath.isfinite(z) for z in matrix.flat)
+    if matrix.shape != (4, 4) or not finite:
+        raise InputError(f"{name} must be a 4x4 matrix of finite numbers, not {value!r}")
     return matrix.astype(complex)

@@ -139,7 +139,7 @@ def propagator(
     `Source(columns, site)` says otherwise. The options are those of `solve`.
 
     Every column's true residual meets `tol`. On each time slice it is also below 1000 `tol` of
-    the solution on that slice, so a heavy quark's correlator is right at late times too.
+    the solution or the source there, so a heavy quark's correlator is right at late times too.
     """
     began = time.perf_counter()
     check_operator(dirac)
@@ -177,14 +177,14 @@ def _as_source(lattice: Lattice, source: Sequence[int] | Source | Spinor | Propa
 def _mend_slices(dirac: Wilson, b: Spinor, solution: Solution, options: Options) -> Solution:
     x, iterations, history = solution.x, solution.iterations, solution.history
     slice_tol = min(SLICE_FACTOR * options.tol, _LOOSEST_SLICE)
-    norms = np.sqrt(b.norm2())
-    norms[norms == 0] = 1
+    given = np.sqrt(slice_norms2(b.field))
+    norms = np.where(given.any(axis=1), np.linalg.norm(given, axis=1), 1)
     for _ in range(_MOST_PASSES):
         r = residual_field(dirac, x.field, b.field)
         left = np.sqrt(slice_norms2(r))
-        allowed = np.maximum(
-            slice_tol * dirac.action.diagonal * np.sqrt(slice_norms2(x.field)), _NEGLIGIBLE
-        )
+        # Where the source cancels against the hops, its own rounding limits the residual.
+        scale = np.maximum(dirac.action.diagonal * np.sqrt(slice_norms2(x.field)), given)
+        allowed = np.maximum(slice_tol * scale, _NEGLIGIBLE)
         residuals, failing = np.linalg.norm(left, axis=1) / norms, left > allowed
         # Only rounding can bring a verified column back above the tolerance.
         failing[residuals > options.tol * (1 + 1e-9)] = True

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Collection, Iterator, Sequence
+from typing import final
 
 import numpy as np
 
@@ -23,6 +24,7 @@ from pydslash.measure.momenta import checked_momentum, wave_on_slice
 DILUTIONS = ("spin", "colour", "time")
 
 
+@final
 @dataclasses.dataclass(frozen=True)
 class Source:
     """Twelve `columns`, one for each 3 * spin + colour, for `propagator`.

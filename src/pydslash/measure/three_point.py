@@ -15,7 +15,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from pydslash.errors import InputError, whole_number
+from pydslash.errors import whole_number
 from pydslash.layout.algebra import modulate
 from pydslash.measure.covariant import shift
 from pydslash.measure.meson import meson
@@ -64,7 +64,7 @@ def three_point(
     `sequential` is the propagator from a `sequential_source`, and `prop` the quark that enters the
     current. `momenta` are the current's. The result is complex, with the axes of `meson`.
     """
-    _check_pair(prop, sequential)
+    check_propagator("the sequential propagator", sequential)
     return meson(prop, gamma, momenta, other=sequential, source_gamma=source_gamma)
 
 
@@ -83,20 +83,13 @@ def conserved_current(
     times nu / xi0 in space. The links are those of `prop.dirac`. At zero momentum, V_t between
     source and sink exceeds V_t beyond the sink by exactly the two-point function at the sink.
     """
-    _check_pair(prop, sequential)
-    mu, dirac = whole_number("mu", mu, below=4), prop.dirac
+    check_propagator("the sequential propagator", sequential)
+    mu, dirac = whole_number("mu", mu, below=4), check_propagator("the propagator", prop).dirac
     half = (1 if mu == 3 else dirac.action.spatial_weight) / 2
-    plus, minus = (half * (np.eye(4) + sign * GAMMAS[mu]) for sign in (1, -1))
+    g_mu = -GAMMAS[mu] if dirac.adjoint else GAMMAS[mu]
+    plus, minus = half * (np.eye(4) + g_mu), half * (np.eye(4) - g_mu)
     ahead = shift(sequential, dirac.gauge, mu)
     forward = meson(prop, plus, momenta, other=ahead, source_gamma=source_gamma)
     del ahead
     ahead = shift(prop, dirac.gauge, mu)
     return forward - meson(ahead, minus, momenta, other=sequential, source_gamma=source_gamma)
-
-
-def _check_pair(prop: Propagator, sequential: Propagator) -> None:
-    check_propagator("the sequential propagator", sequential, check_propagator("prop", prop))
-    if prop.source_description.startswith("sequential") > sequential.source_description.startswith(
-        "sequential"
-    ):
-        raise InputError("the sequential propagator comes second, after the quark from the source")

@@ -31,7 +31,7 @@ def gamma(n: int) -> np.ndarray:
 
 def gamma_matrix(name: str, value: object) -> np.ndarray:
     """The matrix that a user gave, or gave the number of."""
-    if isinstance(value, Iterable):
+    if isinstance(value, Iterable) and not isinstance(value, str):
         return spin_matrix(name, value)
     return gamma(whole_number(name, value, below=16))
 
