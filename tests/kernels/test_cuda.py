@@ -70,7 +70,7 @@ def test_every_kernel_compiles_for_ampere_and_hopper(shim, nvrtc, monkeypatch):
     device = Cuda(cuda_shim)
     use_every_kernel(device, monkeypatch)
     sources = {compiled.source for compiled in device.kernels.values()} | {cuda_source.FOLD}
-    compiled = {kernel.__name__ for kernel, _, _ in device.kernels}
+    compiled = {kernel.__name__ for kernel, *_ in device.kernels}
     written = {
         name
         for file in Path(ds.__file__).parent.rglob("*.py")

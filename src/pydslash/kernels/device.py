@@ -51,7 +51,7 @@ class Launch:
 class Device(ABC):
     name: str
     xp: Any  # the array module
-    cache_bytes: int  # outputs larger than this bypass the caches, unless it is 0
+    cache_bytes: int  # of the last cache, or 0 if kernels should neither prefetch nor bypass it
     slab_sites: int  # how many stored sites of a time slice the caches hold with their neighbours
     few_registers: bool  # whether a whole spinor overflows them
     per_node: int = 1  # how many such devices the node has
@@ -62,9 +62,11 @@ class Device(ABC):
     def bind(self, kernel: Kernel, domain: Domain, *arguments: Any) -> Launch:
         """Prepare `kernel(item, *arguments)` for every item, compiling it if it is new."""
         signature, parameters = split_arguments(arguments)
-        key = (kernel, domain.lanes, signature)
+        footprint = sum(p.array.nbytes for p in parameters if isinstance(p, Buffer))
+        prefetching = 0 < self.cache_bytes < 4 * footprint
+        key = (kernel, domain.lanes, signature, prefetching)
         if key not in self.kernels:
-            self.kernels[key] = self.compile(record(kernel, domain.lanes, arguments))
+            self.kernels[key] = self.compile(record(kernel, domain.lanes, arguments, prefetching))
         compiled = self.kernels[key]
         shape = (domain.blocks, compiled.sums, domain.sources)
         totals = self.xp.zeros(shape) if compiled.sums else None

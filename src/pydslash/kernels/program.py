@@ -49,7 +49,7 @@ def split_arguments(arguments: tuple[Any, ...]) -> tuple[Hashable, list[Paramete
     return _replace_parameters(arguments, describe), parameters
 
 
-def record(kernel: Kernel, lanes: int, arguments: tuple[Any, ...]) -> Program:
+def record(kernel: Kernel, lanes: int, arguments: tuple[Any, ...], prefetching: bool) -> Program:
     """Run `kernel` on symbols."""
     parameters: list[Parameter] = []
 
@@ -68,6 +68,8 @@ def record(kernel: Kernel, lanes: int, arguments: tuple[Any, ...]) -> Program:
         kernel(item, *_replace_parameters(arguments, symbol))
     finally:
         RECORDING.reset(token)
+    if not prefetching:
+        operations = [op for op in operations if op.name != "prefetch"]
     return Program(kernel.__name__.strip("_"), lanes, parameters, _spread_prefetches(operations))
 
 

@@ -106,6 +106,8 @@ class Field:
         stride = argument(len(self.sites) if layout.blocks > 1 else 0)
         origin = argument(self.sites.start)
         self.traced = View(buffer, stride, origin, storage, layout.sources, sublattices, False)
+        # All that a launch on the whole field depends on. It holds none of the field's memory.
+        self.identity = (buffer.address, layout.geometry, layout.columns, precision)
 
     def zero(self) -> Field:
         """By a kernel, so that each page is first touched by the thread that will use it."""

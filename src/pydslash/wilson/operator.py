@@ -115,17 +115,18 @@ class Wilson:
         return result if psi.precision == "double" else result.astype(psi.precision)
 
     def _call(self, psi: Spinor, out: Spinor | None, whole: bool) -> Spinor:
-        source = check_spinor("the field", psi, self.lattice, self.precision).field
-        if out is None:
-            out = Spinor(Field(source.layout, self.precision), psi.batched)
-        target = check_spinor("out", out, self.lattice, self.precision, source.columns).field
-        if target is source:
-            raise InputError("out must not be the field that the operator acts on")
-        # Binding costs more than a small lattice's kernel, and depends on addresses alone.
-        addresses = source.traced.buffer.address, target.traced.buffer.address
-        key = (addresses, source.columns, whole, self.adjoint)
+        if not (isinstance(psi, Spinor) and isinstance(out, Spinor)):
+            layout = check_spinor("the field", psi, self.lattice, self.precision).field.layout
+            out = Spinor(Field(layout, self.precision), psi.batched) if out is None else out
+            check_spinor("out", out, self.lattice)
+        # Checking and binding cost as much as a small lattice's kernel, so a call is remembered.
+        key = (psi.field.identity, out.field.identity, whole, self.adjoint)
         call = self._calls.get(key)
         if call is None:
+            source = check_spinor("the field", psi, self.lattice, self.precision).field
+            target = check_spinor("out", out, self.lattice, self.precision, source.columns).field
+            if target is source:
+                raise InputError("out must not be the field that the operator acts on")
             if len(self._calls) >= _REMEMBERED_CALLS:
                 self._calls.clear()
             call = self._calls[key] = self._bind(source, target, whole)
