@@ -57,13 +57,13 @@ class Geometry:
         cell = [n // 2 if d.swap else n for n, d in zip(dims, self.directions, strict=True)]
         first = np.indices(cell[::-1], np.int32).reshape(4, -1)[::-1]
         parity = first.sum(axis=0) % 2
+        # Many sub-lattices mean few columns, and so fewer bytes on each stored site.
+        slab_sites = device.slab_sites * (2 if count >= 8 else 1)
         outer = np.zeros(parity.shape, bool)
         for leg in range(8):
             if split[leg // 2]:
                 outer |= self._edges(first, leg) != INSIDE
-        self._first = first[
-            :, np.lexsort((_columns(first, cell, device.slab_sites), outer, parity))
-        ]
+        self._first = first[:, np.lexsort((_columns(first, cell, slab_sites), outer, parity))]
         self.size = parity.size // 2
         self.interior = self.size - int(outer.sum()) // 2
 
