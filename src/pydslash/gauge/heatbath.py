@@ -5,6 +5,7 @@ overrelaxation passes. Its noise depends on the seed, the sweep's number and the
 and no sum over sites enters, so the links have the same bits on any grid and device.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 from pydslash.errors import InputError, real_number, whole_number
@@ -22,24 +23,27 @@ from pydslash.layout.geometry import EVEN, ODD
 from pydslash.layout.noise import Generator, Stream
 
 MOST_SWEEPS = 2**32  # the noise's counter has one word for the sweep
-_WEAK = 0.85  # below this alpha, the even proposal is accepted more often than the Gaussian one
+_WEAK = 0.85  # below this alpha, the even proposal is accepted more often than the peaked one
 
 
-def _trial(alpha: Value, uniform: list[Value]) -> tuple[Value, Value]:
-    """A proposal for d = 1 - x0, and whether it is rejected.
+def distance_from_best(alpha: Value, uniforms: Callable[[Value], list[Value]]) -> Value:
+    """1 - x0, where x0 has the density sqrt(1 - x0^2) exp(alpha x0). Draws count from 1.
 
-    What is accepted has the density sqrt(1 - x0^2) exp(alpha x0). Kennedy and Pendleton's method
-    almost never accepts as alpha goes to 0. There, x0 is proposed from the Haar measure, as the
-    abscissa of a point in the unit disc. Either way more than 45% of all proposals are accepted.
+    Kennedy and Pendleton's method almost never accepts as alpha goes to 0. There, x0 is proposed
+    from the Haar measure, as the abscissa of a point in the unit disc. Either way more than 45% of
+    all proposals are accepted.
     """
-    cosine, exponential = unit_circle(uniform[0]).re, -log(uniform[1])
-    gaussian = fma(-log(uniform[2]), cosine * cosine, exponential) / alpha
-    even = fma(-uniform[2].sqrt(), cosine, 1)
+
+    def attempt(index: Value, _: list[Value]) -> tuple[list[Value], Value]:
+        a, b, c, d = uniforms(index + 1)
+        cosine, exponential = unit_circle(a).re, -log(b)
+        peaked = fma(-log(c), cosine * cosine, exponential) / alpha
+        even = fma(-c.sqrt(), cosine, 1)
+        rejected = select(weak, exponential < alpha * even, fma(peaked, -0.5, 1) < d * d)
+        return [select(weak, even, peaked)], rejected
+
     weak = alpha < _WEAK
-    rejected = select(
-        weak, exponential < alpha * even, fma(gaussian, -0.5, 1) < uniform[3] * uniform[3]
-    )
-    return select(weak, even, gaussian), rejected
+    return repeat(attempt, [constant(0, "f64")])[0]
 
 
 def _heatbath(
@@ -48,17 +52,12 @@ def _heatbath(
     number = sweep.load(constant(0, "i64"))
 
     def rotation(subgroup: int, best: Quaternion) -> Quaternion:
-        def uniform(draw: Value | int) -> list[Value]:
+        def uniforms(draw: Value | int) -> list[Value]:
             return generator.uniforms(item, number, (draw * 3 + subgroup) * 4 + mu)
 
-        def attempt(index: Value, _: list[Value]) -> tuple[list[Value], Value]:
-            d, rejected = _trial(alpha, uniform(index + 1))
-            return [d], rejected
-
         strength = norm2(best).sqrt()
-        alpha = strength * beta * (1 / 3)
-        (d,) = repeat(attempt, [constant(0, "f64")])
-        height, turns, *_ = uniform(0)
+        d = distance_from_best(strength * beta * (1 / 3), uniforms)
+        height, turns, *_ = uniforms(0)
         radius, cosine = (d * (2 - d)).sqrt(), fma(height, 2, -1)
         around = unit_circle(turns) * (radius * fma(-cosine, cosine, 1).sqrt())
         return Quaternion(Complex(1 - d, radius * cosine), around).times(best.scaled(1 / strength))
