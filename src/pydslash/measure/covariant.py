@@ -22,7 +22,7 @@ def gaussian_smear(
 
     Lap is the covariant Laplacian in space on `gauge`, whose links may be smeared ones. With fewer
     steps than 1.5 width^2 the roughest modes can grow. `boundary` holds the operator's phases: by
-    default a propagator's own, and otherwise periodic. Empty time slices cost nothing.
+    default a propagator's own, and otherwise periodic. Empty time slices are skipped.
     """
     width, steps = real_number("width", width, positive=True), whole_number("steps", steps, least=1)
     weight, change = (
