@@ -4,6 +4,7 @@
 equal. `Solver` and `Compute` change them by no more than the tolerance.
 """
 
+import unicodedata
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
@@ -156,9 +157,12 @@ class Action(Section):
 
 def _plain_name(name: str) -> str:
     """Such a name is safe in a file's name, and no spreadsheet takes it for a formula."""
-    if not (name[:1].isalpha() and len(name) <= 24 and all(c.isalnum() or c in "_-" for c in name)):
+    name = unicodedata.normalize("NFC", name.strip())
+    if not (
+        name[:1].isalpha() and len(name) <= 24 and all(c.isalnum() or c in " _-" for c in name)
+    ):
         raise ValueError(
-            f"a name is a letter and up to 23 more letters, digits, _ or -, not {name!r}"
+            f"a name is a letter and up to 23 more letters, digits, spaces, _ or -, not {name!r}"
         )
     return name
 
