@@ -21,5 +21,7 @@ def test_the_python_in_the_manual_runs(name, tmp_path):
 
 
 def test_the_manuals_links_lead_somewhere():
-    links = [(page, to) for page in PAGES for to in re.findall(r"\]\(([^)#:]+)[)#]", page.read_text())]
+    links = [
+        (page, to) for page in PAGES for to in re.findall(r"\]\(([^)#:]+)[)#]", page.read_text())
+    ]
     assert links and not [to for page, to in links if not (page.parent / to).exists()]

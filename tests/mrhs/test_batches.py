@@ -45,6 +45,15 @@ def test_a_propagator_keeps_to_its_budget(memory, csw, precision):
     assert 0.5 * memory < peak_bytes(work) < memory
 
 
+def test_mending_a_heavy_quarks_tail_keeps_to_the_budget():
+    def work():
+        prop = ds.propagator(operator((4, 4, 4, 32), kappa=0.08), memory=33e6, precision="double")
+        assert "far time slices" in prop.history[-1]
+
+    work()
+    assert peak_bytes(work) < 33e6
+
+
 def test_a_stream_regroups_its_columns_in_order():
     dirac, sizes = operator(), (1, 20, 3, 12)
     firsts = np.cumsum((0, *sizes))

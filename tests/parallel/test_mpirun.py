@@ -98,6 +98,7 @@ def test_a_mistake_gives_one_message_and_no_output(folder, ranks, arguments, mes
         ((2,), "1 / 0", "ZeroDivisionError"),
         ((0, 1, 2), "1 / 0", "ZeroDivisionError"),
         ((0, 2), "sys.exit()", "collective call was made on some ranks only"),
+        ((1,), "exit('bad' + ' input')", "bad input"),
         ((1,), "sys.exit('bad' + ' input')", "bad input"),
         ((1,), "raise SystemExit('bad' + ' input')", "bad input"),
     ],

@@ -128,8 +128,22 @@ def test_nan_in_the_iteration_is_survived_and_reported(monkeypatch):
 
 
 def test_auto_moves_to_cg_where_bicgstab_fails():
-    history = solved(operator(mass=-3), B[:1]).history
+    history = solved(operator(mass=-1.6, csw=2), B[:1]).history
     assert history[0].startswith("bicgstab") and history[-1].startswith("cg")
+
+
+def test_auto_suits_its_first_stage_to_the_operator():
+    assert solved(operator(mass=-3), B[:1]).history[0].startswith("cg")
+    free = ds.Wilson(ds.Gauge.unit(ds.Lattice(DIMS)), mass=0.01, boundary=(1, 1, 1, 1))
+    (only,) = ds.solve(free, ds.Spinor.point(free.lattice)).history
+    assert only.startswith("bicgstab in single")
+
+
+def test_nan_survives_16_bit_storage_and_is_refused():
+    dirac, b = operator(), B.copy()
+    b[5, 1, 1, 1, 1, 2, 0] = np.nan
+    with pytest.raises(ds.InputError, match="NaN or infinity in column 5"):
+        ds.solve(dirac, ds.Spinor.from_array(dirac.lattice, b, "half"))
 
 
 def test_a_singular_operator_raises_and_names_the_columns():

@@ -44,6 +44,7 @@ def propagator(
 ) -> None:
     """Solve for a point-source propagator, and print its pion correlator."""
     from pydslash.mrhs.solve import MAX_ITERATIONS
+    from pydslash.solvers.strategy import checked_options
     from pydslash.wilson.action import Action
 
     phases, site = (
@@ -53,11 +54,12 @@ def propagator(
     Action.of(kappa, mass, csw, None, phases, cf)  # mistakes should not wait for a large file
     if out:
         options.check_output(out, file, overwrite)
+    limit = MAX_ITERATIONS if max_iterations is None else max_iterations
+    checked_options(tol, solver, "auto", limit)
     gauge = ds.load_gauge(
         file, device, grid=options.integers("--grid", grid), dims=options.integers("--dims", dims)
     )
     dirac = ds.Wilson(gauge, kappa, mass=mass, csw=csw, cf=cf, boundary=phases)
-    limit = MAX_ITERATIONS if max_iterations is None else max_iterations
     with progress_bar("Solving 12 columns") as progress:
         prop = ds.propagator(
             dirac, site, tol, solver=solver, max_iterations=limit, memory=memory, progress=progress

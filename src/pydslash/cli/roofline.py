@@ -47,6 +47,8 @@ def roofline(
         whole_number("--sources", n, least=1) for n in options.listed("--sources", sources, int)
     ]
     picture = one_of("the ending of --plot", plot.suffix[1:], ("pdf", "svg", "png")) if plot else ""
+    if out and plot and out.resolve() == plot.resolve():
+        raise ds.InputError("--out and --plot name the same file")
     real_number("--seconds", seconds, positive=True)
     lattice = ds.Lattice(
         options.listed("--dims", dims, int), device, grid=options.integers("--grid", grid)

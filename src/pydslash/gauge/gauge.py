@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -129,6 +130,13 @@ class Gauge:
     def link_trace(self) -> float:
         """The mean of Re tr / 3 over all links."""
         return self.links.quality.trace
+
+    def __deepcopy__(self, memo: object) -> Gauge:
+        return self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        state = {name: value for name, value in vars(self).items() if name != "links"}
+        return Gauge.from_array, (self.lattice, self.local_array()), state
 
     def __repr__(self) -> str:
         return f"<Gauge on {self.lattice}{f', from {self.origin.path}' if self.origin else ''}>"

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
@@ -57,6 +57,9 @@ class Buffer:
     def __init__(self, array: Array, records: Records, name: str = "") -> None:
         self.array, self.records, self.name = array, records, name
         self.address = 0 if array is None else address_of(array)
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("a copy of a Buffer would keep the address of the original")
 
     def load(self, record: Value, component: int = 0) -> Value:
         """Each lane's own entry. A varying `record` is for buffers of one lane."""

@@ -14,7 +14,7 @@ from pydslash.kernels.device import Device
 from pydslash.layout.devices import device_for
 from pydslash.layout.geometry import MOST_SITES, Geometry, most_sublattices
 from pydslash.parallel.grid import Extents, choose_grid, position, spelled
-from pydslash.parallel.ranks import ranks_of
+from pydslash.parallel.ranks import alone, ranks_of
 
 
 class Lattice:
@@ -122,6 +122,16 @@ class Lattice:
         ranks = f"{self.ranks.size} ranks ({spelled(self.grid)}) of " * (self.ranks.size > 1)
         return ranks + self.device.describe()
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        if self.ranks.size > 1:
+            raise InputError(
+                "a lattice that is spread over ranks cannot be pickled; save its fields"
+            )
+        return _on_one_rank, (self.dims, self.device.name)
+
+    def __deepcopy__(self, memo: object) -> Lattice:
+        return self
+
     def _key(self) -> tuple[Any, ...]:
         return self.dims, self.grid, self.device, self.ranks
 
@@ -134,6 +144,10 @@ class Lattice:
     def __repr__(self) -> str:
         grid = f", grid={self.grid}" * (self.ranks.size > 1)
         return f"Lattice({self.dims}, device={self.device.name!r}{grid})"
+
+
+def _on_one_rank(dims: Extents, device: str) -> Lattice:
+    return Lattice(dims, device, alone())
 
 
 def check_lattice(value: object) -> Lattice:

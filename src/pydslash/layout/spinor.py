@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import cmath
 import numbers
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -87,7 +88,7 @@ class Spinor:
         precision: str = "double",
     ) -> Spinor:
         """Point sources at (x, y, z, t), one column for each component 3 * spin + colour."""
-        chosen = [whole_number("a component", index, below=12) for index in components]
+        chosen = [whole_number("a component", index, below=12) for index in np.ravel(components)]
         spinor = cls.empty(lattice, len(chosen), precision)
         local = np.subtract(lattice.site("the source", site), lattice.origin)
         here = np.all((local >= 0) & (local < lattice.local_dims))
@@ -119,9 +120,10 @@ class Spinor:
         return spinor
 
     @classmethod
-    def concatenate(cls, spinors: Sequence[Spinor]) -> Spinor:
+    def concatenate(cls, spinors: Iterable[Spinor]) -> Spinor:
         """The columns of several spinors in one batch."""
-        if not spinors:
+        spinors = list(spinors)
+        if not spinors or not isinstance(spinors[0], Spinor):
             raise InputError("there are no spinors to concatenate")
         first, count = spinors[0], sum(map(len, spinors))
         for spinor in spinors:
@@ -176,6 +178,14 @@ class Spinor:
 
     def _like(self, other: Spinor) -> Spinor:
         return check_spinor("the other field", other, self.lattice, self.precision, len(self))
+
+    def __deepcopy__(self, memo: object = None) -> Spinor:
+        return self.copy()
+
+    __copy__ = __deepcopy__
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Spinor.from_array, (self.lattice, self.local_array(), self.precision)
 
     def __len__(self) -> int:
         return self.field.layout.columns

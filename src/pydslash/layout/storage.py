@@ -14,7 +14,7 @@ from typing import NamedTuple
 from pydslash.errors import one_of
 from pydslash.kernels.buffer import Buffer, Records
 from pydslash.kernels.complex import Complex, Vector, parts
-from pydslash.kernels.trace import Operand, Type, Value, fma, maximum
+from pydslash.kernels.trace import Operand, Type, Value, constant, fma, maximum
 
 PRECISIONS = ("double", "single", "half")
 
@@ -88,8 +88,10 @@ class Storage(NamedTuple):
         gain: Operand = _LARGEST
         scale = []
         if not self.bounded:
-            chains = [reduce(maximum, map(abs, values[start::4])) for start in range(4)]
-            largest = maximum(reduce(maximum, chains), _SMALLEST_SCALE)
+            # Compared as integers, NaN is the largest size of all, and so lives on in the scale.
+            sizes = [abs(value).bits("i32") for value in values]
+            chains = [reduce(maximum, sizes[start::4]) for start in range(4)]
+            largest = maximum(constant(_SMALLEST_SCALE, "f32"), reduce(maximum, chains).bits("f32"))
             gain = _LARGEST / largest
             scale = [(largest * (1 / (_LARGEST * 2**16))).bits("i32")]
         words, high_gain = [], gain * 2**16

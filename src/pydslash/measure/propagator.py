@@ -145,7 +145,7 @@ def propagator(
     check_operator(dirac)
     options = checked_options(tol, solver, precision, max_iterations)
     budget = budget_bytes(dirac.lattice, memory)
-    batch_size(dirac, 12, budget, held=36, copies=2)  # refuse what cannot fit before allocating
+    batch_size(dirac, 12, budget, held=48, copies=2)  # refuse what cannot fit before allocating
     given = _as_source(dirac.lattice, source)
     b = check_spinor("the source", given.columns, dirac.lattice)
     b = b if b.precision == "double" else b.astype("double")
@@ -200,8 +200,10 @@ def _mend_slices(dirac: Wilson, b: Spinor, solution: Solution, options: Options)
         keep_slices(r, failing)
         size = np.linalg.norm(left * failing, axis=1)[unmended]
         tol = _MARGIN * (allowed[unmended].min(axis=1) / size).min()
-        stricter = dataclasses.replace(options, tol=float(np.clip(tol, 1e-10, _MARGIN)))
-        correction = solve_columns(dirac, Spinor(r), stricter, solution.memory, held=12)
+        spare = max(options.max_iterations - int(iterations.max()), 0)
+        tol = float(np.clip(tol, 1e-10, _MARGIN))
+        stricter = dataclasses.replace(options, tol=tol, max_iterations=spare)
+        correction = solve_columns(dirac, Spinor(r), stricter, solution.memory, held=24)
         relayout(x.field, correction.x.field, add=True)
         iterations = iterations + correction.iterations
         history += tuple(f"for the far time slices, {line}" for line in correction.history)

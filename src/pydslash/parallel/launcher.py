@@ -3,6 +3,7 @@
 A process that no launcher started, or whose job has one process, never loads an MPI library.
 """
 
+import builtins
 import os
 import sys
 import time
@@ -119,3 +120,4 @@ def end_job_on_errors() -> None:
         raise _Exit(status)
 
     sys.excepthook, sys.exit = report, leave
+    vars(builtins).update(exit=leave, quit=leave)

@@ -112,7 +112,7 @@ def _from_launcher(what: str, default: int) -> int:
 
 
 @cache
-def _alone() -> Ranks:
+def alone() -> Ranks:
     return Ranks(None)
 
 
@@ -125,9 +125,11 @@ def _attribute() -> int:
 
 def ranks_of(comm: Any = None) -> Ranks:
     """The ranks of a communicator, by default the whole job's. Collective the first time."""
+    if isinstance(comm, Ranks):
+        return comm
     comm = world() if comm is None else comm
     if comm is None:
-        return _alone()
+        return alone()
     if not hasattr(comm, "Dup") or not comm:
         raise InputError(f"comm must be an mpi4py communicator that holds this rank, not {comm!r}")
     if comm.Get_attr(_attribute()) is None:

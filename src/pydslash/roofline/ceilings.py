@@ -6,6 +6,7 @@ from pydslash.kernels.buffer import Buffer, Records
 from pydslash.kernels.device import Domain
 from pydslash.kernels.trace import Item, Type, fma
 from pydslash.layout.lattice import Lattice
+from pydslash.layout.memory import budget_bytes
 from pydslash.roofline.timing import seconds_for
 
 _COMPONENTS = 24
@@ -76,9 +77,8 @@ def _peak(lattice: Lattice, footprint: int, type: Type, duration: float) -> floa
 def measure_ceilings(lattice: Lattice, duration: float) -> Ceilings:
     cache = lattice.device.cache_bytes // lattice.ranks.node_size or _GPU_CACHE
     cache = min(lattice.ranks.gather(cache))
-    copy, five_streams = (
-        _bandwidth(lattice, 24 * cache, inputs, True, duration) for inputs in (1, 4)
-    )
+    beyond = min(24 * cache, budget_bytes(lattice) // 2)
+    copy, five_streams = (_bandwidth(lattice, beyond, inputs, True, duration) for inputs in (1, 4))
     return Ceilings(
         copy,
         max(copy, five_streams),

@@ -1,5 +1,6 @@
 """The order in which methods and precisions are tried, until every column is verified."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
@@ -26,7 +27,8 @@ _NORMS = (1e-120, 1e120)  # between these, the square of any residual is a norma
 @dataclass(frozen=True)
 class Options:
     tol: float
-    stages: tuple[Stage, ...]
+    solver: str
+    precision: str
     max_iterations: int
 
 
@@ -38,19 +40,34 @@ def checked_options(tol: float, solver: str, precision: str, max_iterations: int
         raise InputError(
             f"tol is a relative residual, such as 1e-10, and must be below 1, not {tol:g}"
         )
-    solver = one_of("solver", solver, SOLVERS)
-    precision = one_of("precision", precision, ("auto", *PRECISIONS))
+    return Options(
+        tol,
+        one_of("solver", solver, SOLVERS),
+        one_of("precision", precision, ("auto", *PRECISIONS)),
+        whole_number("max_iterations", max_iterations, least=1),
+    )
+
+
+def _stages(dirac: Wilson, options: Options) -> list[Stage]:
+    """The fastest likely to work first, and each later one safer than the last."""
+    solver, precision, action = options.solver, options.precision, dirac.action
+    roughness = min(max(1 - dirac.gauge.plaquette(), 0), 1)
+    # Below any usual critical mass the spectrum surrounds zero, and BiCGStab fails.
+    if solver == "auto" and action.mass < -2 * math.sqrt(roughness) - 0.05:
+        solver = "cg"
     if precision == "auto":
-        precision = "single" if solver == "cg" else "half"
+        # On nearly free fields, the rounding of 16 bits spoils a light quark's few low modes.
+        delicate = roughness < 0.01 and action.mass < 0.05
+        precision = "single" if solver == "cg" or delicate else "half"
     rising = PRECISIONS[PRECISIONS.index(precision) :: -1]
-    # The polynomial assumes a usual spectrum, so only the first attempt relies on it.
-    stages = [Stage(BiCGStab, precision, _DEGREE)]
-    stages += [Stage(BiCGStab, each, degree=1) for each in rising if each != "half"]
     if solver == "cg":
-        stages = [Stage(CG, each) for each in rising]
-    elif solver == "auto":  # what BiCGStab cannot do in single precision, it seldom can in double
+        return [Stage(CG, each) for each in rising]
+    # The polynomial assumes a usual spectrum, so only the first attempt relies on it.
+    stages = [Stage(BiCGStab, precision, _DEGREE if 0.5 < action.spatial_weight < 2 else 1)]
+    stages += [Stage(BiCGStab, each, degree=1) for each in rising if each != "half"]
+    if solver == "auto":  # what BiCGStab cannot do in single precision, it seldom can in double
         stages = stages[:2] + [Stage(CG, each) for each in rising if each != "half"]
-    return Options(tol, tuple(stages), whole_number("max_iterations", max_iterations, least=1))
+    return stages
 
 
 @dataclass
@@ -88,7 +105,7 @@ def solve_batch(
     goals = options.tol * np.where(norms > 0, norms, 1)
     system = System(dirac, x, b)
     outcome = Outcome(np.ones(len(goals)), np.zeros(len(goals), int))
-    for stage in options.stages:
+    for stage in _stages(dirac, options):
         limits = options.max_iterations - outcome.iterations
         watch = ReliableIteration(system, goals, stage).run(
             limits, lambda r: progress(r * options.tol)

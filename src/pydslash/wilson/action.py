@@ -7,6 +7,8 @@ import numbers
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
 from pydslash.errors import InputError, real_number
 
 Pair = Mapping[str, float] | Sequence[float]
@@ -37,9 +39,11 @@ class Action:
             raise InputError(f"give exactly one of kappa and mass; {given} given")
         if kappa is not None:
             mass = 1 / (2 * real_number("kappa", kappa, positive=True)) - 4
-        both = csw if isinstance(csw, Mapping | tuple | list) else (csw, csw)
+        both = csw if isinstance(csw, Mapping | tuple | list) or np.ndim(csw) else (csw, csw)
         space, time = _pair("csw", both, ("space", "time"))
-        xi0, nu = _pair("anisotropy", anisotropy or (1, 1), ("xi0", "nu"), positive=True)
+        xi0, nu = _pair(
+            "anisotropy", (1, 1) if anisotropy is None else anisotropy, ("xi0", "nu"), positive=True
+        )
         phases, cf = _boundary(boundary), real_number("cf", cf)
         action = cls(real_number("mass", mass), space, time, xi0, nu, phases, cf)
         if action.diagonal <= 0:
@@ -66,6 +70,7 @@ class Action:
 def _pair(name: str, given: object, keys: tuple[str, str], positive: bool = False) -> list[float]:
     if isinstance(given, Mapping) and set(given) == set(keys):
         given = [given[key] for key in keys]
+    given = given.tolist() if isinstance(given, np.ndarray) else given
     if not isinstance(given, tuple | list) or len(given) != 2:
         raise InputError(f"{name} takes a pair {keys}, or a mapping with those keys, not {given!r}")
     return [real_number(name, value, positive) for value in given]

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Hashable, Sequence
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -69,11 +68,16 @@ class Wilson:
     ) -> None:
         if not isinstance(gauge, Gauge):
             raise InputError(f"Wilson needs a Gauge, such as load_gauge returns, not {gauge!r}")
-        self.gauge, self.lattice = gauge, gauge.lattice
-        self.action = action = Action.of(kappa, mass, csw, anisotropy, boundary, cf)
+        action = Action.of(kappa, mass, csw, anisotropy, boundary, cf)
         if action.cf != 1 and not gauge.open_boundary:
             raise InputError("cf is for open boundaries, and this gauge field has none")
-        self.precision, self.adjoint = checked_precision(precision), False
+        self._set_up(gauge, action, checked_precision(precision), compression, adjoint=False)
+
+    def _set_up(
+        self, gauge: Gauge, action: Action, precision: str, compression: Compression, adjoint: bool
+    ) -> None:
+        self.gauge, self.lattice, self.action = gauge, gauge.lattice, action
+        self.precision, self.adjoint = precision, adjoint
         links = interior_links(gauge.links) if gauge.open_boundary else gauge.links
         self.hopping = Hopping(links, action.boundary, action.spatial_weight, compression)
         self._diagonals: dict[Hashable, Diagonal] = {}
@@ -92,9 +96,15 @@ class Wilson:
     @property
     def H(self) -> Wilson:  # noqa: N802
         """The Hermitian conjugate, which can be applied and solved like the operator itself."""
-        other = copy.copy(self)
-        other.adjoint = not self.adjoint
+        other = object.__new__(Wilson)
+        vars(other).update(vars(self), adjoint=not self.adjoint)
         return other
+
+    def __getstate__(self) -> tuple[Any, ...]:
+        return self.gauge, self.action, self.precision, self.hopping.compression, self.adjoint
+
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        self._set_up(*state)
 
     def __matmul__(self, psi: Spinor) -> Spinor:
         return self.apply(psi)
