@@ -1,4 +1,6 @@
+import cProfile
 import importlib.util
+import pstats
 import re
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -53,8 +55,15 @@ def use_every_kernel(device, monkeypatch):
     psi = ds.Spinor.from_array(lattice, prop.x.to_array())
     (psi + ds.Spinor.noise(lattice, 12, kind="gaussian")).inner(psi)
     ds.solve(ds.Wilson(gauge, mass=1), psi, solver="cg")
-    ds.Wilson(gauge, mass=1, anisotropy=(2, 1)) @ psi
+    links = gauge.to_array()
+    links[3, -1] = 0
+    ds.Wilson(ds.Gauge.from_array(lattice, links), mass=1, anisotropy=(2, 1)) @ psi
     algebra.keep_slices(psi.field, np.ones((12, 4)))
+    ds.nucleon(ds.gamma(1) @ ds.gaussian_smear(prop, gauge, 1, 1))
+    ds.wall_source(lattice)
+    next(ds.noise_sources(lattice, 1))
+    smooth = ds.heatbath(ds.Gauge.unit(lattice), 9, seed=1)
+    ds.fix_gauge(ds.ape_smear(ds.stout_smear(smooth, 0.1, 1), 0.5, 1), "coulomb", tol=1e-4)
     _bandwidth(lattice, 4000, 4, True, 0)
     _peak(lattice, 4000, "f32", 0)
     # The kernels of a lattice that is cut along t, without the messages.
@@ -68,17 +77,16 @@ def use_every_kernel(device, monkeypatch):
 
 def test_every_kernel_compiles_for_ampere_and_hopper(shim, nvrtc, monkeypatch):
     device = Cuda(cuda_shim)
-    use_every_kernel(device, monkeypatch)
-    sources = {compiled.source for compiled in device.kernels.values()} | {cuda_source.FOLD}
-    compiled = {kernel.__name__ for kernel, *_ in device.kernels}
+    with cProfile.Profile() as profile:
+        use_every_kernel(device, monkeypatch)
+    traced = {(Path(file).name, name) for file, _, name in pstats.Stats(profile).stats}
     written = {
-        name
+        (file.name, name)
         for file in Path(ds.__file__).parent.rglob("*.py")
-        for name in re.findall(
-            r"\bbind(?:_columns)?\(\s*(?:layout,\s*)?(_\w+|pack|stencil)\b", file.read_text()
-        )
+        for name in re.findall(r"(?m)^def (\w+)\(\s*item: Item", file.read_text())
     }
-    assert len(written) > 20 and written <= compiled
+    assert len(written) > 50 and not written - traced
+    sources = {compiled.source for compiled in device.kernels.values()} | {cuda_source.FOLD}
     jobs = [(source, architecture) for source in sources for architecture in ("sm_80", "sm_90")]
     with ThreadPoolExecutor(2) as pool:
         assert all(

@@ -9,7 +9,7 @@ from pydslash.layout.hops import covariant_hops
 from pydslash.layout.spinor import Spinor, check_spinor
 from pydslash.measure.propagator import Propagator
 from pydslash.measure.sources import Source
-from pydslash.wilson.action import Action
+from pydslash.wilson.action import checked_boundary
 
 Quarks = TypeVar("Quarks", Spinor, Source, Propagator)
 Boundary = Sequence[complex] | None
@@ -59,7 +59,7 @@ def _hopped(
         raise InputError(f"the links must be a Gauge, not {type(gauge).__name__}")
     if boundary is None:
         boundary = field.boundary if isinstance(field, Propagator) else (1, 1, 1, -1)
-    phases = Action.of(None, 0, 0, None, boundary).boundary
+    phases = checked_boundary(boundary)
 
     def hopped(psi: Spinor) -> Spinor:
         check_spinor("the field", psi, gauge.lattice)

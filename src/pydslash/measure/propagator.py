@@ -24,7 +24,7 @@ from pydslash.measure.sources import Source, point_source
 from pydslash.mrhs.batches import batch_size
 from pydslash.mrhs.solve import MAX_ITERATIONS, Progress, Solution, check_operator, solve_columns
 from pydslash.solvers.strategy import Options, checked_options
-from pydslash.wilson.action import Action
+from pydslash.wilson.action import checked_boundary
 from pydslash.wilson.even_odd import residual_field
 from pydslash.wilson.operator import Wilson
 
@@ -64,7 +64,7 @@ class Propagator(Solution):
         """Twelve columns that were not solved for here: the residuals and `tol` are NaN."""
         given = Source(columns, tuple(source))
         unknown, iterations = np.full(12, np.nan), np.zeros(12, int)
-        phases = Action.of(None, 0, 0, None, boundary).boundary
+        phases = checked_boundary(boundary)
         return cls(columns, unknown, iterations, 0.0, (), 0, given.site, np.nan, phases, "unknown")
 
     @property

@@ -44,7 +44,7 @@ class Action:
         xi0, nu = _pair(
             "anisotropy", (1, 1) if anisotropy is None else anisotropy, ("xi0", "nu"), positive=True
         )
-        phases, cf = _boundary(boundary), real_number("cf", cf)
+        phases, cf = checked_boundary(boundary), real_number("cf", cf)
         action = cls(real_number("mass", mass), space, time, xi0, nu, phases, cf)
         if action.diagonal <= 0:
             raise InputError(
@@ -76,7 +76,7 @@ def _pair(name: str, given: object, keys: tuple[str, str], positive: bool = Fals
     return [real_number(name, value, positive) for value in given]
 
 
-def _boundary(boundary: Sequence[complex]) -> tuple[complex, ...]:
+def checked_boundary(boundary: Sequence[complex]) -> tuple[complex, ...]:
     phases = tuple(boundary) if isinstance(boundary, Iterable) else ()
     if len(phases) != 4 or not all(
         isinstance(phase, numbers.Complex) and cmath.isfinite(phase) for phase in phases
