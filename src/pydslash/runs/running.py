@@ -81,7 +81,8 @@ def run(
             store = Store(declared.output, declared.physics)
             plan = store.plan(declared)
     tasks, skipped = next(filter(None, ranks.gather(plan)))
-    compute, computed, failures = declared.compute, 0, {}
+    compute, computed = declared.compute, 0
+    failures: dict[str, str] = {}
     bench = Bench(
         device or compute.device,
         compute.memory if memory is None else memory,
