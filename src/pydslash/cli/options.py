@@ -1,6 +1,5 @@
 """Options that several commands share, and lists of numbers as people type them."""
 
-import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, TypeVar
@@ -8,6 +7,7 @@ from typing import Annotated, TypeVar
 from typer import Argument, Option
 
 from pydslash.errors import FileError, InputError
+from pydslash.typed import entries
 
 T = TypeVar("T")
 
@@ -28,12 +28,8 @@ Overwrite = Annotated[bool, Option("--overwrite", help="Replace output files tha
 
 
 def listed(name: str, text: str, convert: Callable[[str], T]) -> tuple[T, ...]:
-    """Entries apart by commas, spaces or an x, with or without brackets."""
-    entries = re.split(
-        r"\s*[,;x\u00d7]\s*|\s+", text.lower().replace("\u2212", "-").strip("()[] \t\r\n")
-    )
     try:
-        return tuple(map(convert, entries))
+        return tuple(map(convert, entries(text)))
     except ValueError:
         kind = "whole numbers" if convert is int else "numbers"
         raise InputError(f"{name} takes {kind} with commas between them, not {text!r}") from None
@@ -41,10 +37,6 @@ def listed(name: str, text: str, convert: Callable[[str], T]) -> tuple[T, ...]:
 
 def integers(name: str, text: str | None) -> tuple[int, ...] | None:
     return None if text is None else listed(name, text, int)
-
-
-def phase(text: str) -> complex:
-    return complex(text.replace("i", "j"))
 
 
 def check_output(out: Path, gauge_file: Path, overwrite: bool) -> None:

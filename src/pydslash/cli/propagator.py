@@ -7,6 +7,7 @@ import pydslash as ds
 from pydslash.cli import options
 from pydslash.cli.display import print_facts, print_json, print_pion, progress_bar
 from pydslash.parallel.grid import spelled
+from pydslash.typed import phase
 
 
 def propagator(
@@ -48,7 +49,7 @@ def propagator(
     from pydslash.wilson.action import Action
 
     phases, site = (
-        options.listed("--boundary", boundary, options.phase),
+        options.listed("--boundary", boundary, phase),
         options.listed("--source", source, int),
     )
     Action.of(kappa, mass, csw, None, phases, cf)  # mistakes should not wait for a large file

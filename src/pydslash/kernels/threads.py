@@ -1,5 +1,6 @@
 """The threaded Numba loop that runs every CPU kernel."""
 
+import os
 from collections.abc import Callable
 from functools import cache, partial
 from typing import Any
@@ -8,6 +9,11 @@ import numba
 import numpy as np
 from llvmlite import ir
 from numba.extending import intrinsic
+
+# OpenMP reads this when Numba starts it. By default idle threads spin for milliseconds, which on a
+# busy machine keeps the others from their cores and slows small kernels tenfold.
+if "OMP_WAIT_POLICY" not in os.environ:
+    os.environ.setdefault("GOMP_SPINCOUNT", "5000")
 
 _SIGNATURE = "void(int64, int64, int64, int64, int64[::1])"
 _RUNS = 4

@@ -1,11 +1,12 @@
 """Values of a run file as people type them: any letter case, 16x16x16x32, one entry for a list."""
 
 import difflib
-import re
 from collections.abc import Iterable
 from typing import Annotated, Any, TypeVar
 
 from pydantic import AfterValidator, BeforeValidator, Field, PlainSerializer, PlainValidator
+
+from pydslash import typed
 
 T = TypeVar("T")
 
@@ -28,14 +29,12 @@ def _number(value: Any) -> Any:
 
 
 def _entries(value: Any) -> Any:
-    if not isinstance(value, str):
-        return value
-    return re.split(r"\s*[,;x\u00d7]\s*|\s+", value.lower().strip("()[] \t"))
+    return typed.entries(value) if isinstance(value, str) else value
 
 
 def _phase(value: Any) -> complex:
     try:
-        return complex(str(_number(value)).lower().replace("i", "j").replace(" ", ""))
+        return typed.phase(str(value))
     except ValueError:
         raise ValueError(f'a phase is 1, -1, 0 or text like "0.6+0.8i", not {value!r}') from None
 
