@@ -12,7 +12,7 @@ import numpy as np
 from pydslash.errors import InputError
 from pydslash.io.writer import choose_writer, write_links
 from pydslash.kernels.buffer import Array
-from pydslash.kernels.complex import Complex, Vector, axpy, inner, norm2, parts, third_row
+from pydslash.kernels.complex import axpy, inner, normalised, parts, third_row
 from pydslash.kernels.trace import Item, Value, argument
 from pydslash.layout.lattice import Lattice
 from pydslash.layout.links import Axis, Links, LinkView
@@ -31,16 +31,11 @@ class Origin:
     folded_signs: tuple[int, ...]
 
 
-def _normalised(vector: Vector) -> list[Complex]:
-    scale = 1 / norm2(vector).sqrt()
-    return [number * scale for number in vector]
-
-
 def _random_link(item: Item, links: LinkView, axis: Axis, generator: Generator, mu: Value) -> None:
     numbers = generator.gaussians(item, mu, 6)
-    a, b = _normalised(numbers[:3]), numbers[3:]
+    a, b = normalised(numbers[:3]), numbers[3:]
     for _ in range(2):  # once leaves nearly parallel rows short of orthogonal
-        b = _normalised(axpy(-inner(a, b), a, b))
+        b = normalised(axpy(-inner(a, b), a, b))
     links.buffer.store(
         links.positions.load(item.site) + axis.start, parts([*a, *b, *third_row(a, b)])
     )

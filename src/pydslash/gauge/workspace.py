@@ -8,11 +8,11 @@ a `Links`, which knows how to reach other ranks, and which ends up holding the r
 
 from __future__ import annotations
 
-import copy
 import itertools
 import math
 import weakref
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -23,7 +23,7 @@ from pydslash.gauge.su3 import as_matrix, as_state, completed, zero_state
 from pydslash.kernels.buffer import Buffer, Records
 from pydslash.kernels.complex import Complex, Matrix, dagger, flat, rows, times_vector
 from pydslash.kernels.device import Launch
-from pydslash.kernels.trace import Item, Value, argument, loop, perform, select
+from pydslash.kernels.trace import Item, Value, argument, loop, select
 from pydslash.layout.columns import Pass, Step
 from pydslash.layout.field import Layout
 from pydslash.layout.geometry import EVEN, ODD, Geometry, strides_of
@@ -56,7 +56,7 @@ class Stored(NamedTuple):
 
     def fetch_ahead(self) -> Stored:
         """The next site most likely wants the next record."""
-        perform("request", self.record + 1, detail=self.buffer)
+        self.buffer.request(self.record + 1)
         return self
 
     def entries(self) -> Callable[[int, int], Complex]:
@@ -230,7 +230,7 @@ class Workspace:
             return []
         steps: list[Launch | Step] = [self._publishing(mu, tables.borders[p]) for p in parities]
         if self.layout.lattice.ranks.size > 1:
-            steps.append(_one_direction(self.links, mu).fill_margin)
+            steps.append(partial(self.links.fill_margin, slice(mu, mu + 1)))
         return steps + [self._fetching(self.links, mu, tables.ghosts[p]) for p in parities]
 
     def finish(self) -> Links:
@@ -238,13 +238,6 @@ class Workspace:
         Pass(self.layout, [self._publishing(mu, sites) for mu in range(self.count)])()
         self.links.fill_margin()
         return self.links
-
-
-def _one_direction(links: Links, mu: int) -> Links:
-    """In the same memory, so that filling its margin sends a quarter as much."""
-    narrowed = copy.copy(links)
-    narrowed.array = links.array[mu : mu + 1]
-    return narrowed
 
 
 def working_copy(gauge: Gauge, purpose: str, compressed: bool = False) -> Workspace:

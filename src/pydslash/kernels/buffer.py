@@ -85,6 +85,10 @@ class Buffer:
         name = "scatter" if record.varying else "store"
         perform(name, record, *operands, detail=Access(self, 0, streaming))
 
+    def request(self, record: Value) -> None:
+        """Ask for a record here and now, as a loop must."""
+        perform("request", record, detail=self)
+
     def prefetch(self, record: Value, count: int = 1, purpose: object = None) -> None:
         """Ask for records, which need not exist, once for each purpose and at no fixed time."""
         size = count * self.records.bytes

@@ -142,12 +142,12 @@ class Links:
         positions = np.arange(self._strides[3]).reshape(self.array.shape[2:5])[1:-1, 1:-1, 1:-1]
         return self.lattice.device.table(positions, Records("i32"))
 
-    def fill_margin(self) -> None:
+    def fill_margin(self, links: slice = slice(4)) -> None:
         """One direction after another, margins included, which also fills the corners."""
         lattice, device = self.lattice, self.lattice.device
         vars(self).pop("quality", None)
         for mu in range(4):
-            slabs = self.array.swapaxes(0, 4 - mu)
+            slabs = self.array[links].swapaxes(0, 4 - mu)
             for source, target, step in ((1, -1, -1), (-2, 0, 1)):
                 if lattice.grid[mu] == 1:
                     slabs[target] = slabs[source]
