@@ -22,7 +22,7 @@ from pydslash.kernels.trace import Type
 _MOST_CHUNKS = 1024
 _SMALLEST_CHUNK = 8
 _GROUP_COLUMNS = 16  # blocks with up to this many columns in all share a chunk's links in cache
-_THREADED_ITEMS = 1024  # below this many sites and columns, waking the threads costs more
+_THREADED_ITEMS = 4096  # fewer sites and columns do not repay waking threads, or importing Numba
 _Entry = ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.c_int64, ctypes.c_int64)
 
 
