@@ -7,7 +7,22 @@ from typing import Annotated
 import typer
 
 import pydslash
-from pydslash.cli import analyze, convert, demo, doctor, generate, info, propagator, roofline, run
+from pydslash.cli import (
+    analyze,
+    cancel,
+    convert,
+    demo,
+    doctor,
+    generate,
+    info,
+    manager,
+    propagator,
+    roofline,
+    run,
+    status,
+    submit,
+    worker,
+)
 from pydslash.parallel.launcher import fail, launched
 
 app = typer.Typer(
@@ -26,6 +41,11 @@ for command in (
     convert.convert,
     run.run,
     analyze.analyze,
+    manager.manager,
+    worker.worker,
+    submit.submit,
+    status.status,
+    cancel.cancel,
     roofline.roofline,
     doctor.doctor,
 ):

@@ -59,7 +59,10 @@ class Worker:
     async def run(self) -> None:
         _workers[self._identity] = self
         session = asyncio.create_task(self._stay_connected())
-        helpers = [asyncio.create_task(self._mind_walltime()), asyncio.create_task(self._watch_gpus())]
+        helpers = [
+            asyncio.create_task(self._mind_walltime()),
+            asyncio.create_task(self._watch_gpus()),
+        ]
         session.add_done_callback(lambda _: self._over.set())
         try:
             await self._over.wait()
