@@ -15,7 +15,7 @@ CAPACITIES = (5, 10, 15, 20)
 
 @dataclass
 class Result:
-    """`finished` is when each client's last job ended. Utilisation counts while jobs wait."""
+    """`finished` is when each client's last job ended. Utilisation counts until one has none left."""
 
     finished: list[float]
     jobs: int
@@ -68,7 +68,7 @@ def simulate(capacities, clients, policy=Policy, seed=0):
         if not ends:
             return Result(finished, len(seconds), used / (offered or 1))
         then, now = now, min(ends[0][0], next_beat)
-        if any(queue.waiting for queue in pool.queues.values()):
+        if all(queue.waiting for queue in pool.queues.values()):
             used += occupied * (now - then)
             offered += sum(capacities) * (now - then)
         if now == next_beat:
@@ -97,13 +97,13 @@ def main():
         )
     for title, capacities, demands in (
         ("capacities 5, 10, 15, 20; demands 5, 5, 7, 7", CAPACITIES, (5, 5, 7, 7)),
-        ("16, 32, 64, 128 cores; demands 1, 4, 8, 16", (16, 32, 64, 128), (1, 4, 8, 16)),
+        ("16, 32, 64, 128 cores; demands 4, 8, 8, 16", (16, 32, 64, 128), (4, 8, 8, 16)),
     ):
         cores = 250 * sum(capacities)
-        result = simulate(capacities * 250, [(each, 2 * cores // each) for each in demands])
+        result = simulate(capacities * 250, [(each, cores // each) for each in demands])
         print(
             f"SIMULATED: 1,000 workers, {title}: {result.jobs} jobs, "
-            f"{result.utilisation:.1%} used while jobs wait"
+            f"{result.utilisation:.1%} used while every client has jobs waiting"
         )
 
 

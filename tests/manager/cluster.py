@@ -132,6 +132,13 @@ class Cluster:
     def children(self, name):
         return psutil.Process(self.workers[name].pid).children(recursive=True)
 
+    def end_children(self, name):
+        """The next task must then start a process, which leaves time to freeze it."""
+        for child in self.children(name):
+            with contextlib.suppress(psutil.NoSuchProcess):
+                child.kill()
+        until(lambda: not self.children(name))
+
     def freeze_task(self, name):
         """Stop a worker's only child, so that it is sure to be in the middle of a task."""
         child = until(lambda: self.registered().get(name, {}).get("jobs") and self.children(name))[

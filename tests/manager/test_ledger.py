@@ -43,7 +43,9 @@ def test_only_the_attempt_that_holds_a_task_can_end_it(ledger):
 def test_failures_are_retried_by_their_kind_and_anew_when_resubmitted(ledger, kind, tries):
     for _ in range(2):
         assert attempt(ledger, "returned") == "queued"
-        assert [attempt(ledger, kind) for _ in range(tries)] == ["queued"] * (tries - 1) + ["failed"]
+        assert [attempt(ledger, kind) for _ in range(tries)] == ["queued"] * (tries - 1) + [
+            "failed"
+        ]
         (failure,) = ledger.failures(1)
         assert (failure["message"], failure["log"]) == (f"it {kind}", "the log")
         assert submit(ledger) == 1

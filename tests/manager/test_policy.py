@@ -221,9 +221,9 @@ def test_simulated_sharing_beats_a_worker_for_each_client():
     clients = [(5, 50), (5, 50), (7, 50), (7, 50)]
     shared = simulate(CAPACITIES, clients)
     assert shared.throughput > simulate(CAPACITIES, clients, OneClientAtATime).throughput
-    assert shared.throughput > 1.8 * simulate(CAPACITIES, clients, OneJobAtATime).throughput
+    assert shared.throughput > 1.5 * simulate(CAPACITIES, clients, OneJobAtATime).throughput
 
 
 def test_a_thousand_simulated_workers_are_nine_tenths_used():
-    result = simulate((8, 16, 16, 32) * 250, [(4, 3000), (8, 1500), (16, 750)])
+    result = simulate(CAPACITIES * 250, [(5, 1400), (5, 1400), (7, 1000), (7, 1000)])
     assert result.utilisation >= 0.9

@@ -136,7 +136,9 @@ def _show_submission(each: Status) -> None:
     for name, source in each["sources"].items():
         text = f"a task needs {in_words(Resources(**source['demand']))}"
         if source["seconds"]:
-            text += f"; measured {source['seconds']:.1f} s, {source['peak_memory'] / 1e9:.3g} GB"
+            text += f"; measured {source['seconds']:.3g} s"
+        if source["peak_memory"]:
+            text += f" and {source['peak_memory'] / 1e9:.3g} GB"
         facts[f"source {name}"] = text
     print_facts({name: fact for name, fact in facts.items() if fact})
     failures = each["failures"]

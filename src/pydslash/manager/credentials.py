@@ -63,7 +63,7 @@ class Credentials:
             path = place / FILE_NAME if place.is_dir() else place
             if not path.exists():
                 raise UnreachableError(
-                    f"there are no credentials at {path}: start `dslash manager`, or give its "
+                    f"there are no credentials at {place}: start `dslash manager`, or give its "
                     "folder or a copy of its credentials with --manager or PYDSLASH_MANAGER"
                 )
         with about(path):

@@ -1,7 +1,8 @@
 """What a task needs, from its lattice and what it measures, before anything is loaded.
 
 A task's budget is what lets the solver take its usual batch; the task is held to it with `memory=`.
-Its demand adds what no budget counts: the interpreter, the compiler and their libraries.
+Its demand is the peak to be expected within that budget, and what no budget counts: the
+interpreter, the compiler and their libraries.
 """
 
 import math
@@ -12,11 +13,13 @@ from typing import Any, cast
 from pydslash.errors import InputError
 from pydslash.manager.policy import Resources
 from pydslash.mrhs.batches import SPINOR_BYTES, batch_size, column_bytes, shared_bytes
-from pydslash.parallel.grid import choose_grid
-from pydslash.runs.parameters import Momentum, Noise, Physics, Point, Source
+from pydslash.parallel.grid import Extents, choose_grid
+from pydslash.runs.parameters import Momentum, Noise, Physics, Point, Solver, Source
 from pydslash.wilson.operator import Wilson
 
-PROCESS_BYTES = 270_000_000
+PROCESS_BYTES = 188_000_000
+_MPI_BYTES = 25_000_000
+_MIXED_SHARE = 0.5  # of the solver's fields in double precision
 _CUDA_PROCESS_BYTES = 1_500_000_000  # on the host, with CuPy and NVRTC
 _CUDA_CONTEXT_BYTES = 700_000_000
 _SITES_PER_CORE = 16**4
@@ -24,14 +27,13 @@ _MOST_CORES = 16
 _UNLIMITED = 2**62
 
 
-def _outline(physics: Physics, dims: Sequence[int], grid: Sequence[int]) -> Wilson:
+def _outline(physics: Physics, dims: Extents, grid: Extents, open_boundary: bool) -> Wilson:
     """As much of an operator as the solver's memory model looks at."""
     local = [extent // parts for extent, parts in zip(dims, grid, strict=True)]
     links = SimpleNamespace(nbytes=4 * 9 * 16 * math.prod(extent + 2 for extent in local))
     outline = SimpleNamespace(
         action=SimpleNamespace(has_clover=any(physics.action.csw.model_dump().values())),
-        # Only the links can tell whether the boundary is open.
-        gauge=SimpleNamespace(links=SimpleNamespace(array=links), open_boundary=True),
+        gauge=SimpleNamespace(links=SimpleNamespace(array=links), open_boundary=open_boundary),
         lattice=SimpleNamespace(dims=dims, grid=grid, local_volume=math.prod(local)),
     )
     return cast(Wilson, outline)
@@ -46,33 +48,48 @@ def _link_forms(physics: Physics, series: Source) -> int:
     return len(smearings - {None}) + (not isinstance(series, Point) and series.fix_gauge != "none")
 
 
-def task_budget(physics: Physics, series: Source, dims: Sequence[int], grid: Sequence[int]) -> int:
-    """For each rank, in bytes."""
-    dirac = _outline(physics, dims, grid)
-    if isinstance(series, Noise):
-        pieces = math.prod({"spin": 4, "colour": 3, "time": dims[3]}[d] for d in series.dilution)
-        columns = pieces * min(series.block, series.count)
-        batch = batch_size(dirac, _UNLIMITED, _UNLIMITED, held=0, copies=4)
-        batch = min(batch, columns if columns <= 2 else 4 * math.ceil(columns / 4))
-        held = 2 * min(pieces, 12) + 1 + 4 * batch
-    else:
-        propagators = len(physics.action.quarks) * (1 + isinstance(series, Momentum))
-        batch, held = 12, 12 * (propagators - 1) + 36
+def _budget(physics: Physics, series: Source, dims: Extents, grid: Extents) -> int:
+    """The least with which the solver, which plans for the worst, takes its usual batch."""
+    # Only the links can tell whether the boundary is open.
+    dirac = _outline(physics, dims, grid, open_boundary=True)
+    batch, held, _ = _columns(physics, series, dirac)
+    return math.ceil(_fields(physics, dirac, held) + batch * column_bytes(dirac)) + 1
+
+
+def _peak(physics: Physics, solver: Solver, series: Source, dims: Extents, grid: Extents) -> int:
+    """What its arrays take, unless the solver has to turn to double precision."""
+    dirac = _outline(physics, dims, grid, open_boundary=physics.action.cf != 1)
+    batch, _, held = _columns(physics, series, dirac)
+    share = 1.0 if solver.precision == "double" else _MIXED_SHARE
+    return math.ceil(_fields(physics, dirac, held) + batch * share * column_bytes(dirac))
+
+
+def _columns(physics: Physics, series: Source, dirac: Wilson) -> tuple[int, int, int]:
+    """The batch; and the whole columns beside it that a budget allows for, and that are there."""
+    if not isinstance(series, Noise):
+        others = 12 * (len(physics.action.quarks) * (1 + isinstance(series, Momentum)) - 1)
+        # Source and solution; and for the far time slices, a residual and a correction.
+        return 12, others + 48, others + 48
+    sizes = {"spin": 4, "colour": 3, "time": dirac.lattice.dims[3]}
+    pieces = math.prod(sizes[name] for name in series.dilution)
+    columns, drawn = pieces * min(series.block, series.count), 2 * min(pieces, 12)
+    usual = batch_size(dirac, _UNLIMITED, _UNLIMITED, held=0, copies=4)
+    batch = min(usual, columns if columns <= 2 else 4 * math.ceil(columns / 4))
+    return batch, drawn + 1 + 4 * batch, drawn + (4 if columns > batch else 2) * batch
+
+
+def _fields(physics: Physics, dirac: Wilson, columns: int) -> float:
     # A process keeps the forms of the links that earlier tasks on the configuration made.
     forms = sum(_link_forms(physics, each) for each in physics.source)
-    return math.ceil(
-        shared_bytes(dirac)
-        + forms * dirac.gauge.links.array.nbytes
-        + held * SPINOR_BYTES * dirac.lattice.local_volume
-        + batch * column_bytes(dirac)
-        + 1
-    )
+    links, column = dirac.gauge.links.array.nbytes, SPINOR_BYTES * dirac.lattice.local_volume
+    return float(shared_bytes(dirac) + forms * links + columns * column)
 
 
 def shapes(
     physics: Physics,
+    solver: Solver,
     series: Source,
-    dims: Sequence[int],
+    dims: Extents,
     device: str,
     cores: int | None,
     ranks: int,
@@ -82,11 +99,14 @@ def shapes(
     """The ways in which a task can run, the best first. `memory` limits each rank's budget."""
     if cores and cores % ranks:
         raise InputError(f"{ranks} ranks cannot share {cores} cores evenly")
-    grid = choose_grid(tuple(dims), ranks, grid)
-    budget = min(task_budget(physics, series, dims, grid), memory or _UNLIMITED)
+    grid = choose_grid(dims, ranks, grid)
+    budget, peak = _budget(physics, series, dims, grid), _peak(physics, solver, series, dims, grid)
+    if memory and memory < budget:
+        budget = peak = memory
+    each_rank = peak + PROCESS_BYTES + _MPI_BYTES * (ranks > 1)
     ways = []
     if device != "cpu":
-        staging = _outline(physics, dims, grid).gauge.links.array.nbytes
+        staging = _outline(physics, dims, grid, open_boundary=False).gauge.links.array.nbytes
         on_host, on_gpu = ranks * (_CUDA_PROCESS_BYTES + staging), budget + _CUDA_CONTEXT_BYTES
         ways.append(("cuda", Resources(ranks, on_host, ranks, on_gpu)))
     if device != "cuda":
@@ -94,7 +114,7 @@ def shapes(
         useful = max(min(math.prod(dims) // _SITES_PER_CORE, _MOST_CORES) // ranks, 1)
         threads = [2**n for n in reversed(range(useful.bit_length()))]
         ways += [
-            ("cpu", Resources(ranks * count, ranks * (budget + PROCESS_BYTES)))
+            ("cpu", Resources(ranks * count, ranks * each_rank))
             for count in ([cores // ranks] if cores else threads)
         ]
     return [

@@ -225,6 +225,11 @@ class Ledger:
         rows = self._rows("SELECT * FROM queues WHERE submission = ? ORDER BY id", submission)
         return [_decoded(row, "common", "shapes") for row in rows]
 
+    def reshape(self, queue: int, shapes: Sequence[dict[str, Any]]) -> None:
+        with self._db:
+            update = "UPDATE queues SET shapes = ? WHERE id = ?"
+            self._db.execute(update, (json.dumps(shapes), queue))
+
     def owner(self, queue: int) -> int:
         return int(self._value("SELECT submission FROM queues WHERE id = ?", queue))
 

@@ -7,6 +7,7 @@ starts at the latest when the jobs that were there have ended.
 """
 
 import math
+import operator
 from collections import deque
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
@@ -26,7 +27,7 @@ class Resources(NamedTuple):
     gpu_memory: int = 0
 
     def covers(self, demand: "Resources") -> bool:
-        return all(have >= need for have, need in zip(self, demand, strict=True))
+        return all(map(operator.ge, self, demand))
 
     def plus(self, other: "Resources", times: int = 1) -> "Resources":
         return Resources(
@@ -56,6 +57,7 @@ class Queue:
     client: Client
     demands: tuple[Resources, ...]
     waiting: deque[int] = field(default_factory=deque)
+    running: int = 0
     longest: float = 0.0
     barred: set[str] = field(default_factory=set)
     reserved: list["Worker"] = field(default_factory=list)
@@ -71,16 +73,17 @@ class Placement(NamedTuple):
 
 @dataclass
 class Reservation:
-    """`later` holds the jobs that came after it, which together must leave room for `demand`."""
+    """Jobs that come `later` may use only what `demand` leaves of the worker, which is `spare`."""
 
     queue: Queue
     demand: Resources
-    later: dict[int, Resources] = field(default_factory=dict)
+    spare: Resources
+    later: set[int] = field(default_factory=set)
 
 
 @dataclass(eq=False)
 class Worker:
-    """`cpu` and `gpu` are measured, from 0 to 1. `fresh` holds the jobs placed since then."""
+    """`cpu` and `gpu` are measured, from 0 to 1. The `fresh` jobs since then occupy `unseen`."""
 
     name: str
     maximum: Resources
@@ -91,7 +94,8 @@ class Worker:
     gpu: float = 0.0
     draining: bool = False
     jobs: set[int] = field(default_factory=set)
-    fresh: dict[int, Resources] = field(default_factory=dict)
+    fresh: set[int] = field(default_factory=set)
+    unseen: Resources = field(default_factory=Resources)
     reservation: Reservation | None = None
 
     @property
@@ -101,8 +105,8 @@ class Worker:
     def usage(self, demand: Resources) -> float:
         """Of its GPUs for a job that needs one, and otherwise of its cores."""
         if demand.gpus:
-            return self.gpu + sum(job.gpus for job in self.fresh.values()) / self.maximum.gpus
-        return self.cpu + sum(job.cores for job in self.fresh.values()) / self.maximum.cores
+            return self.gpu + self.unseen.gpus / self.maximum.gpus
+        return self.cpu + self.unseen.cores / self.maximum.cores
 
     def accepts(self, queue: Queue, now: float) -> bool:
         in_time = now + queue.longest <= self.deadline
@@ -111,9 +115,7 @@ class Worker:
     def keeps_room(self, queue: Queue, demand: Resources) -> bool:
         """Whether its reservation, if it has one, allows this job."""
         held = self.reservation
-        if not held or held.queue is queue:
-            return True
-        return self.maximum.plus(total([*held.later.values(), demand]), -1).covers(held.demand)
+        return not held or held.queue is queue or held.spare.covers(demand)
 
 
 def total(parts: Iterable[Resources]) -> Resources:
@@ -147,7 +149,9 @@ class Policy:
         """False for a worker that has been removed, which a late beat does not bring back."""
         if worker := self.workers.get(name):
             worker.cpu, worker.gpu, worker.heard, worker.draining = cpu, gpu, now, draining
-            worker.fresh.clear()
+            worker.fresh, worker.unseen = set(), Resources()
+            if worker.reservation and not worker.accepts(worker.reservation.queue, now):
+                self._unreserve(worker)
         return worker is not None
 
     def silent(self, now: float) -> list[str]:
@@ -193,7 +197,7 @@ class Policy:
         queue.waiting.clear()
         for worker in list(queue.reserved):
             self._unreserve(worker)
-        if not any(placement.queue == number for placement in self.running.values()):
+        if not queue.running:
             del self.queues[number]
             wanted = {demand for queue in self.queues.values() for demand in queue.demands}
             self._room = {demand: self._room[demand] for demand in wanted}
@@ -205,9 +209,6 @@ class Policy:
 
     def place(self, now: float) -> list[Placement]:
         """Start all that can start."""
-        for queue in self.queues.values():
-            for worker in [each for each in queue.reserved if not each.accepts(queue, now)]:
-                self._unreserve(worker)
         placements = []
         while placement := self._place_one(now):
             placements.append(placement)
@@ -215,24 +216,30 @@ class Policy:
 
     def occupy(self, placement: Placement) -> None:
         """Count a job as running; also one that a worker brings along when it registers."""
-        worker, client = self.workers[placement.worker], self.queues[placement.queue].client
+        worker, queue = self.workers[placement.worker], self.queues[placement.queue]
         self.running[placement.job] = placement
         worker.jobs.add(placement.job)
-        worker.fresh[placement.job] = placement.demand
+        worker.fresh.add(placement.job)
+        worker.unseen = worker.unseen.plus(placement.demand)
         worker.available = worker.available.plus(placement.demand, -1)
-        client.claimed = client.claimed.plus(placement.demand)
+        queue.running += 1
+        queue.client.claimed = queue.client.claimed.plus(placement.demand)
         self._index(worker)
 
     def release(self, job: int, now: float, again: bool = False) -> None:
         placement = self.running.pop(job)
         worker, queue = self.workers[placement.worker], self.queues[placement.queue]
         worker.jobs.remove(job)
-        worker.fresh.pop(job, None)
-        if worker.reservation:
-            worker.reservation.later.pop(job, None)
+        if job in worker.fresh:
+            worker.fresh.remove(job)
+            worker.unseen = worker.unseen.plus(placement.demand, -1)
+        if (held := worker.reservation) and job in held.later:
+            held.later.remove(job)
+            held.spare = held.spare.plus(placement.demand)
         worker.available = worker.available.plus(placement.demand)
         self._index(worker)
         seconds = now - placement.started
+        queue.running -= 1
         queue.client.claimed = queue.client.claimed.plus(placement.demand, -1)
         queue.client.served += placement.demand.share_of(self._pool) * seconds
         queue.longest = max(queue.longest, seconds)
@@ -261,7 +268,7 @@ class Policy:
         candidates = (
             worker
             for worker in self._room[demand].values()
-            if worker.accepts(queue, now) and worker.keeps_room(queue, demand)
+            if worker.keeps_room(queue, demand) and worker.accepts(queue, now)
         )
         return min(
             candidates, key=lambda each: (each.usage(demand), -each.available.cores), default=None
@@ -273,16 +280,24 @@ class Policy:
             self._unreserve(worker)
         elif len(queue.reserved) > len(queue.waiting):
             self._unreserve(queue.reserved[-1])
-        if worker.reservation:
-            worker.reservation.later[placement.job] = placement.demand
+        if held := worker.reservation:
+            held.later.add(placement.job)
+            held.spare = held.spare.plus(placement.demand, -1)
             return
         for other in passed:
             demand = self._holdable(worker, other, now)
-            if demand and len(other.reserved) < len(other.waiting):
-                worker.reservation = Reservation(other, demand)
+            if demand and self._is_owed(other, demand, queue.client):
+                worker.reservation = Reservation(other, demand, worker.maximum.plus(demand, -1))
                 other.reserved.append(worker)
                 other.client.claimed = other.client.claimed.plus(demand)
                 return
+
+    def _is_owed(self, queue: Queue, demand: Resources, winner: Client) -> bool:
+        """Reserving idles cores, so it is for a queue with nothing, or a client a job behind."""
+        if len(queue.reserved) >= len(queue.waiting):
+            return False
+        share = queue.client.claimed.plus(demand).share_of(self._pool)
+        return not (queue.running or queue.reserved) or share < winner.claimed.share_of(self._pool)
 
     def _unreserve(self, worker: Worker) -> None:
         if held := worker.reservation:

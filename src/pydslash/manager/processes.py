@@ -73,7 +73,9 @@ class _Child:
     def suits(self, ranks: int, demand: Resources) -> bool:
         alive = self.process is not None and self.process.returncode is None
         mine = self.ranks, self.demand.cores, self.demand.gpus
-        return alive and mine == (ranks, demand.cores, demand.gpus)
+        # After a larger task it would hold, and report, more memory than this one was given.
+        modest = self.demand.memory <= demand.memory
+        return alive and modest and mine == (ranks, demand.cores, demand.gpus)
 
     async def perform(self, order: dict[str, Any]) -> tuple[Outcome, bytes]:
         log = b""

@@ -9,11 +9,12 @@ import json
 import os
 import pickle
 import queue
-import resource
+import re
 import signal
 import sys
 import threading
 import time
+from pathlib import Path
 from typing import Any
 
 from pydslash.errors import ConvergenceError, FileError, InputError, MemoryBudgetError
@@ -29,8 +30,10 @@ def _read_orders(orders: "queue.Queue[str]") -> None:
 
 
 def _peak_memory() -> int:
-    unit = 1 if sys.platform == "darwin" else 1024
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit
+    """Zero where it is unknown. getrusage would count the worker's memory from before the exec."""
+    status = Path("/proc/self/status")
+    found = re.search(r"VmHWM:\s*(\d+)", status.read_text()) if status.exists() else None
+    return 1024 * int(found[1]) if found else 0
 
 
 def main() -> None:

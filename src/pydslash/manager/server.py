@@ -34,6 +34,7 @@ from pydslash.runs.store import Store
 
 log = logging.getLogger("pydslash.manager")
 _DELIVERY_SECONDS = 60.0  # for a task to show in its worker's beats
+_MEMORY_MARGIN = 1.1
 _RETURN_SECONDS = 10.0  # for workers to find a restarted manager, besides three beats
 
 
@@ -202,11 +203,29 @@ class Manager:
         if ended.kind != "done" or attempt.cancelled:
             self._end(token, ended)
             return
+        if attempt.worker and ended.peak_memory > attempt.demand.memory:
+            room = self.policy.workers[attempt.worker].maximum.memory
+            self._raise_demand(attempt, min(round(_MEMORY_MARGIN * ended.peak_memory), room))
         self._release(token)
         self._dispatch()  # the worker need not wait for the disk
         loop = asyncio.get_running_loop()
         failure = await loop.run_in_executor(self._publisher, self._publish, queue, payload)
         self._record(token, attempt, failure or ended)
+
+    def _raise_demand(self, attempt: Attempt, memory: int) -> None:
+        """A task took more than was estimated, so the others like it will too."""
+        queue = self.queues[attempt.queue]
+        for shape in queue["shapes"]:
+            demand = Resources(*shape["demand"])
+            if demand.gpus == attempt.demand.gpus:
+                shape["demand"] = demand._replace(memory=max(memory, demand.memory))
+        self.ledger.reshape(attempt.queue, queue["shapes"])
+        self._offer(attempt.queue)
+
+    def _offer(self, key: int) -> None:
+        queue = self.queues[key]
+        demands = [Resources(*shape["demand"]) for shape in queue["shapes"]]
+        self.policy.open(key, queue["client"], demands)
 
     def _publish(self, queue: dict[str, Any], payload: bytes) -> Outcome | None:
         """In a thread of its own, since storage can be slow. Returns what went wrong."""
@@ -231,9 +250,8 @@ class Manager:
         self._stores.pop(number, None)  # its folder may have been changed by hand
         for queue in self.ledger.queues(number):
             key = queue["id"]
-            self.queues[key] = queue | {name: submission[name] for name in ("output", "physics")}
-            demands = [Resources(*shape["demand"]) for shape in queue["shapes"]]
-            self.policy.open(key, submission["client"], demands)
+            self.queues[key] = submission | queue
+            self._offer(key)
             self.policy.queues[key].waiting.clear()
             self.policy.enqueue(key, self.ledger.queued(key))
 

@@ -43,7 +43,9 @@ def prepare(
         {
             "source": series.name,
             "common": own[0].model_dump(mode="json", include={"dims", "source", "solver"}),
-            "shapes": shapes(run.physics, series, dims, device, cores, ranks, grid, limit),
+            "shapes": shapes(
+                run.physics, run.solver, series, dims, device, cores, ranks, grid, limit
+            ),
             "tasks": list(map(_particulars, own)),
         }
         for series in run.physics.source
