@@ -1,7 +1,7 @@
 """Each task's demand for memory beside its measured peak: python -m perf.manager_memory [L T].
 
 Every case runs in a new process, once compiling its kernels and once with them on disk. The
-heavy quarks need a second solve for their far time slices, and the light one does not.
+propagators need a second solve for their far time slices, but for the one that says "one pass".
 """
 
 import asyncio
@@ -17,11 +17,11 @@ from tests.manager.cluster import make_ensemble, write_run
 
 NOISE = '[[source]]\nkind = "noise"\n'
 CASES = {
-    "point, heavy": (1, "mass = 5", ""),
-    "point, heavy, CG": (1, "mass = 5", '[solver]\nmethod = "cg"\n'),
-    "point, heavy, double": (1, "mass = 5", '[solver]\nprecision = "double"\n'),
-    "2 heavy, clover, nucleon": (1, "mass = [4, 5]\ncsw = 1.0", "[measure]\nnucleon = true\n"),
-    "point, light": (1, "mass = 0", ""),
+    "point": (1, "mass = 0", ""),
+    "point, CG": (1, "mass = 5", '[solver]\nmethod = "cg"\n'),
+    "point, double": (1, "mass = 0", '[solver]\nprecision = "double"\n'),
+    "2 masses, clover": (1, "mass = [0, 0.1]\ncsw = 0.1", "[measure]\nnucleon = true\n"),
+    "point, one pass": (1, "mass = 5", ""),
     "12 noise sources": (0, "mass = 0.5", NOISE + "count = 12\n"),
     "48 noise columns": (0, "mass = 0.5", NOISE + 'count = 12\nblock = 12\ndilution = "spin"\n'),
     "1 noise source": (0, "mass = 0.5", NOISE + "count = 1\n"),

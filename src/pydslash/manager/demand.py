@@ -15,11 +15,13 @@ from pydslash.manager.policy import Resources
 from pydslash.mrhs.batches import SPINOR_BYTES, batch_size, column_bytes, shared_bytes
 from pydslash.parallel.grid import Extents, choose_grid
 from pydslash.runs.parameters import Momentum, Noise, Physics, Point, Solver, Source
+from pydslash.solvers.strategy import checked_options
 from pydslash.wilson.operator import Wilson
 
 PROCESS_BYTES = 188_000_000
 _MPI_BYTES = 25_000_000
-_MIXED_SHARE = 0.5  # of the solver's fields in double precision
+# The solver's fields, as measured parts of those that it plans for.
+_SHARES = {"half": 0.45, "single": 0.65, "double": 1.0}
 _CUDA_PROCESS_BYTES = 1_500_000_000  # on the host, with CuPy and NVRTC
 _CUDA_CONTEXT_BYTES = 700_000_000
 _SITES_PER_CORE = 16**4
@@ -57,10 +59,11 @@ def _budget(physics: Physics, series: Source, dims: Extents, grid: Extents) -> i
 
 
 def _peak(physics: Physics, solver: Solver, series: Source, dims: Extents, grid: Extents) -> int:
-    """What its arrays take, unless the solver has to turn to double precision."""
+    """What its arrays take, unless the solver has to raise its precision."""
     dirac = _outline(physics, dims, grid, open_boundary=physics.action.cf != 1)
     batch, _, held = _columns(physics, series, dirac)
-    share = 1.0 if solver.precision == "double" else _MIXED_SHARE
+    options = checked_options(solver.tol, solver.method, solver.precision, solver.max_iterations)
+    share = _SHARES[options.stages[0].precision]
     return math.ceil(_fields(physics, dirac, held) + batch * share * column_bytes(dirac))
 
 

@@ -68,6 +68,7 @@ class _Child:
     def __init__(self, ranks: int, demand: Resources, gpus: Sequence[str]) -> None:
         self.ranks, self.demand, self.gpus = ranks, demand, gpus
         self.process: asyncio.subprocess.Process | None = None
+        self.gauge: tuple[str, str] | None = None  # the one that it has loaded
         self.expiry: asyncio.Task[None] | None = None
 
     def suits(self, ranks: int, demand: Resources) -> bool:
@@ -131,7 +132,7 @@ class Children:
 
     async def perform(self, order: dict[str, Any]) -> tuple[Outcome, bytes]:
         """How the task ended, and its pickled record. Cancelling this stops the task."""
-        child, unwanted = self._take(order["shape"]["ranks"], Resources(*order["shape"]["demand"]))
+        child, unwanted = self._take(order)
         reusable = False
         try:
             await asyncio.gather(*(each.stop() for each in unwanted))
@@ -147,22 +148,34 @@ class Children:
             else:
                 await child.stop()
 
-    def _take(self, ranks: int, demand: Resources) -> tuple[_Child, list[_Child]]:
+    def _take(self, order: dict[str, Any]) -> tuple[_Child, list[_Child]]:
         """A child for the task, and the idle ones whose memory, cores or GPUs it needs."""
-        child = next((each for each in reversed(self._idle) if each.suits(ranks, demand)), None)
+        ranks, demand = order["shape"]["ranks"], Resources(*order["shape"]["demand"])
+        gauge = order["batch"], order["task"]["gauge_file"]
+        suitable = (each for each in reversed(self._idle) if each.suits(ranks, demand))
+        child = max(suitable, key=lambda each: each.gauge == gauge, default=None)
         if child:
             self._wake(child).demand = demand
         else:
             taken = {gpu for each in self._busy for gpu in each.gpus}
             free = [gpu for gpu in self._node.gpus if gpu not in taken]
             child = _Child(ranks, demand, free[: demand.gpus])
+        child.gauge = gauge
         self._busy.append(child)
         unwanted = [self._wake(each) for each in self._idle[:] if {*each.gpus} & {*child.gpus}]
-        while self._idle and not self._node.maximum.covers(
-            total(each.demand for each in self._busy + self._idle)
-        ):
+        while self._idle and self._crowded():
             unwanted.append(self._wake(self._idle[0]))
         return child, unwanted
+
+    def _crowded(self) -> bool:
+        """An idle child needs no core, but for MPI ranks, which poll."""
+        maximum, children = self._node.maximum, self._busy + self._idle
+        awake = self._busy + [each for each in self._idle if each.ranks > 1]
+        return (
+            total(each.demand for each in children).memory > maximum.memory
+            or total(each.demand for each in awake).cores > maximum.cores
+            or len(self._idle) > maximum.cores + 2
+        )
 
     def _wake(self, child: _Child) -> _Child:
         self._idle.remove(child)

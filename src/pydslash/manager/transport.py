@@ -96,6 +96,7 @@ class Hub:
 
     def __init__(self, answer: Handler, departed: Callable[[str], None]) -> None:
         self._answer, self._departed = answer, departed
+        self._ready = asyncio.Event()
 
     async def start(self, credentials: Credentials) -> int:
         """Returns the port, or raises OSError."""
@@ -115,6 +116,7 @@ class Hub:
         self._client = await distributed.Client(
             self._scheduler.address, security=security, asynchronous=True, set_as_default=False
         )
+        self._ready.set()
         return int(self._scheduler.port)
 
     async def close(self) -> None:
@@ -132,6 +134,7 @@ class Hub:
         await self._scheduler.remove_worker(address, stimulus_id="dslash-expel")
 
     async def _handle(self, version: str, request: str, body: str, payload: bytes | None) -> str:
+        await self._ready.wait()
         try:
             if version != __version__:
                 raise ManagerError(f"the manager runs pydslash {__version__}, not {version}")
