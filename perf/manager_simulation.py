@@ -15,7 +15,7 @@ CAPACITIES = (5, 10, 15, 20)
 
 @dataclass
 class Result:
-    """`finished` is when each client's last job ended. Utilisation counts until one has none left."""
+    """`finished` is when each client's last job ended. Utilisation counts while all wait."""
 
     finished: list[float]
     jobs: int

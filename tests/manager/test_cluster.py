@@ -196,12 +196,10 @@ def test_failures_cancelling_and_draining(tmp_path, files, new_run, expected):
         cluster.await_workers("node")
 
         number = cluster.client.submit(write_run(tmp_path / "crash.toml", [damaged]))
-        killed = []
         for _ in range(3):
-            killed += until(
-                lambda: [each for each in cluster.children("node") if each not in killed]
-            )
-            killed[-1].kill()
+            (child,) = until(lambda: cluster.children("node"))
+            child.kill()
+            until(lambda child=child: not child.is_running())
         with pytest.raises(RunError, match="signal 9"):
             finish(cluster, number)
         assert cluster.client.status(number)["failures"][0]["attempts"] == 3

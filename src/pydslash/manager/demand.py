@@ -15,7 +15,6 @@ from pydslash.manager.policy import Resources
 from pydslash.mrhs.batches import SPINOR_BYTES, batch_size, column_bytes, shared_bytes
 from pydslash.parallel.grid import Extents, choose_grid
 from pydslash.runs.parameters import Momentum, Noise, Physics, Point, Solver, Source
-from pydslash.solvers.strategy import checked_options
 from pydslash.wilson.operator import Wilson
 
 PROCESS_BYTES = 188_000_000
@@ -62,8 +61,7 @@ def _peak(physics: Physics, solver: Solver, series: Source, dims: Extents, grid:
     """What its arrays take, unless the solver has to raise its precision."""
     dirac = _outline(physics, dims, grid, open_boundary=physics.action.cf != 1)
     batch, _, held = _columns(physics, series, dirac)
-    options = checked_options(solver.tol, solver.method, solver.precision, solver.max_iterations)
-    share = _SHARES[options.stages[0].precision]
+    share = _SHARES.get(solver.precision, _SHARES["single" if solver.method == "cg" else "half"])
     return math.ceil(_fields(physics, dirac, held) + batch * share * column_bytes(dirac))
 
 

@@ -56,7 +56,9 @@ class Report:
 
     def submission(self, number: int) -> dict[str, Any]:
         row = self.ledger.submission(number)
-        queues = [each | self.ledger.counts(each["id"]) for each in self.ledger.queues(number)]
+        queues = self.ledger.queues(number)
+        for queue in queues:
+            queue.update(self.ledger.counts(queue["id"]))
         counts = {state: sum(queue[state] for queue in queues) for state in STATES}
         # A run that has not ended is running or queued, whatever became of some of its tasks.
         order = ("running", "queued", "cancelled", "failed")

@@ -28,7 +28,7 @@ from pydslash.version import __version__
 
 Handler = Callable[[str, dict[str, Any]], Awaitable[Any]]
 _CONNECT_SECONDS = 2.0
-_SETTINGS = {
+_SETTINGS: dict[str, Any] = {
     "distributed.scheduler.http.routes": [],
     "distributed.worker.http.routes": [],
     "distributed.scheduler.worker-ttl": None,  # the policy counts heartbeats itself
