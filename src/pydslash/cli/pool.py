@@ -1,4 +1,4 @@
-"""What the co-Manager's commands share."""
+"""What `dslash run` and the co-Manager's commands share."""
 
 import dataclasses
 import re

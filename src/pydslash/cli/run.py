@@ -1,12 +1,10 @@
-import dataclasses
-import shlex
 from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
 
-from pydslash.cli import options
-from pydslash.cli.display import print_json, print_note
+from pydslash.cli import options, pool
+from pydslash.cli.display import print_note
 
 
 def run(
@@ -18,6 +16,10 @@ def run(
         str | None, Option(metavar="SIZE", help="Each rank's budget, such as 4GB.")
     ] = None,
     grid: options.Grid = None,
+    workers: Annotated[
+        int | None,
+        Option(metavar="N", help="Do N tasks at once, each on a share of the cores or GPUs."),
+    ] = None,
     as_json: options.Json = False,
 ) -> None:
     """Measure over an ensemble, as a run file declares. A rerun does only what is left.
@@ -30,21 +32,14 @@ def run(
         kappa = 0.155
     """
     from pydslash.runs import running
-    from pydslash.runs.runfile import storable
-
-    def show(summary: running.Summary) -> None:
-        output = storable(summary.output)
-        if as_json:
-            print_json(dataclasses.asdict(summary) | {"output": output})
-            return
-        left = f", {summary.left} left" * bool(summary.left)
-        print(f"Tasks: {summary.computed} done now, {summary.skipped} done earlier{left}.")
-        if summary.computed or summary.skipped:
-            print(f"Next: dslash analyze {shlex.quote(output)}")
 
     ranks = options.integers("--grid", grid)
-    try:
-        show(running.run(file, device=device, memory=memory, grid=ranks, report=print_note))
-    except running.RunError as error:
-        show(error.summary)
-        raise
+
+    def work() -> running.Summary:
+        if workers is None:
+            return running.run(file, device=device, memory=memory, grid=ranks, report=print_note)
+        from pydslash.manager.private import run_on_workers
+
+        return run_on_workers(file, workers, device, memory, ranks, pool.progress_notes())
+
+    pool.summarise(work, as_json)
