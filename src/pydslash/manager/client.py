@@ -62,7 +62,7 @@ class ManagerClient:
     def status(self, submission: int | None = None) -> dict[str, Any]:
         """The workers and submissions; or one submission, with its failures and their logs."""
         number = submission if submission is None else whole_number("a submission", submission)
-        return dict(self._ask("status", number=number, failures=True))
+        return dict(self._ask("status", number=number))
 
     def cancel(self, submission: int) -> int:
         """Stop its queued and running tasks, and return their number. Results are kept."""
@@ -80,21 +80,18 @@ class ManagerClient:
         """
         from pydslash.runs.running import RunError, Summary
 
-        number, began, reached = whole_number("a submission", submission), time.monotonic(), False
+        began, status = time.monotonic(), self.status(submission)
+        number = status["id"]
         while True:
-            try:
-                status, reached = self._ask("status", number=number, failures=False), True
-                report(status)
-                if status["state"] not in ("queued", "running"):
-                    status = self.status(number)
-                    break
-            except UnreachableError:
-                if not reached:
-                    raise
+            report(status)
+            if status["state"] not in ("queued", "running"):
+                break
             waited = time.monotonic() - began
             if timeout is not None and waited > timeout:
                 raise ManagerError(f"submission {number} has not ended after {timeout} s")
             time.sleep(min(max(waited / 200, _POLL_SECONDS[0]), _POLL_SECONDS[1]))
+            with contextlib.suppress(UnreachableError):
+                status = self._ask("status", number=number, brief=True)
         if status["state"] == "cancelled":
             raise ManagerError(f"submission {number} was cancelled")
         tasks = status["tasks"]

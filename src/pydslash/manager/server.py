@@ -137,12 +137,14 @@ class Manager:
             self._retire(key)
         return count
 
-    def on_status(self, number: int | None, failures: bool) -> dict[str, Any]:
+    def on_status(self, number: int | None, brief: bool = False) -> dict[str, Any]:
         described = report.Report(self.ledger, self.policy, self.names, self.now())
         if number is None:
             return {"address": self.credentials.address} | described.pool()
-        failed = {"failures": self.ledger.failures(number)} if failures else {}
-        return described.submission(number) | failed
+        status = described.submission(number)
+        if brief and status["state"] in ("queued", "running"):  # a client that only waits
+            return status
+        return status | {"failures": self.ledger.failures(number)}
 
     def on_register(
         self,

@@ -18,7 +18,6 @@ from typing import Any
 import dask.config
 import distributed
 from distributed.comm import connect
-from distributed.comm.tcp import FatalCommClosedError
 from distributed.utils import get_ip
 
 from pydslash import errors
@@ -208,11 +207,11 @@ class Line:
             raise errors.FileError("the credentials hold a damaged certificate or key") from None
         try:
             return await connect(f"tls://{credentials.address}", _CONNECT_SECONDS, **options)
-        except FatalCommClosedError:
-            raise ManagerError(
-                f"these are not the credentials of the manager at {credentials.address}"
-            ) from None
-        except OSError:
+        except OSError as error:
+            if isinstance(error.__cause__, ssl.SSLCertVerificationError):
+                raise ManagerError(
+                    f"these are not the credentials of the manager at {credentials.address}"
+                ) from None
             raise UnreachableError(
                 f"no manager answers at {credentials.address}: is `dslash manager` running? "
                 "For other hosts to reach it, it needs --address"
