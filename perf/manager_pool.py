@@ -86,7 +86,10 @@ def status(folder):
         assert cluster.tasks(1)["queued"] == 100_000
         for name, call in (
             ("client.status()", [cluster.client.status]),
-            ("dslash status", [cluster.command, "status"]),
+            (
+                "dslash status",
+                [commands.output, *commands.DSLASH, "status", "--manager", cluster.place],
+            ),
         ):
             seconds = statistics.median(timed(*call) for _ in range(5))
             print(f"{name} with 100,000 queued tasks: {seconds:.3f} s")

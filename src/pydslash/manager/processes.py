@@ -38,7 +38,6 @@ _MPI_DEFAULTS = {
     "PRTE_MCA_rmaps_default_mapping_policy": ":oversubscribe",
     "OMPI_MCA_rmaps_base_oversubscribe": "1",
     "OMPI_MCA_btl": "^tcp",
-    "PRTE_MCA_prte_if_include": "127.0.0.1/32",
 }
 
 
@@ -61,7 +60,7 @@ def _command(ranks: int) -> list[str]:
         return runner
     # An MPI from a wheel lies beside the interpreter, and overrides the site's.
     launcher = shutil.which("mpirun", path=Path(sys.executable).parent) or "mpirun"
-    return [launcher, "-n", str(ranks), "--bind-to", "none", *runner]
+    return [launcher, "-n", str(ranks), "--bind-to", "none", *runner, str(os.getpid())]
 
 
 class _Child:

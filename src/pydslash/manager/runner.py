@@ -1,10 +1,12 @@
 """The child process that performs a worker's tasks, alone or as the ranks of an MPI job.
 
 Rank 0 reads one order a line from standard input, and answers each with one line. When that input
-ends, the worker is gone or wants it gone, and it exits at once, which ends the other ranks too.
+ends, the worker is gone or wants it gone, and it exits at once. An mpirun cannot be relied on
+to pass that on, so MPI ranks watch it and the worker themselves.
 """
 
 import base64
+import contextlib
 import json
 import os
 import pickle
@@ -26,6 +28,20 @@ ANSWER = "dslash-answer "
 def _read_orders(orders: "queue.Queue[str]") -> None:
     for line in sys.stdin:
         orders.put(line)
+    if launched()[0] > 1:
+        time.sleep(1)  # for `_watch` to end the launcher, if the worker is gone
+    os._exit(1)
+
+
+def _watch(worker: int, launcher: int) -> None:
+    while os.getppid() == launcher:
+        try:
+            os.kill(worker, 0)
+        except OSError:
+            with contextlib.suppress(OSError):
+                os.killpg(os.getsid(0), signal.SIGKILL)  # the session that the worker made for it
+            break
+        time.sleep(0.2)
     os._exit(1)
 
 
@@ -39,6 +55,8 @@ def _peak_memory() -> int:
 def main() -> None:
     # Batch systems signal every process of a job, and it is for the worker to decide.
     signal.signal(signal.SIGTERM, signal.SIG_IGN if launched()[0] == 1 else signal.SIG_DFL)
+    if launched()[0] > 1:
+        threading.Thread(target=_watch, args=(int(sys.argv[1]), os.getppid()), daemon=True).start()
     orders: queue.Queue[str] = queue.Queue()
     if first_rank := launched()[1] == 0:
         threading.Thread(target=_read_orders, args=(orders,), daemon=True).start()
