@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from pydslash.runs.running import Summary
 
 _PATIENCE = 60.0
+_START_SECONDS = 10.0
 _POLL_SECONDS = 0.05, 2.0
 
 
@@ -38,6 +39,16 @@ class ManagerClient:
         with ThreadPoolExecutor(1) as thread:  # a notebook's own thread has a running loop
             return thread.submit(asyncio.run, ask()).result()
 
+    def _await_manager(self) -> None:
+        """A script starts the manager and submits in the next line."""
+        deadline = time.monotonic() + _START_SECONDS
+        while time.monotonic() < deadline:
+            with contextlib.suppress(UnreachableError):
+                self._ask("hello")
+                return
+            time.sleep(0.2)
+        self._ask("hello")
+
     def submit(
         self,
         run_file: str | os.PathLike[str],
@@ -55,7 +66,7 @@ class ManagerClient:
         """
         from pydslash.manager.submission import prepare
 
-        self._ask("hello")  # before the output folder is made
+        self._await_manager()  # before the output folder is made
         prepared = prepare(run_file, device, cores, ranks, grid, memory)
         return int(self._ask("submit", client=self.name or getpass.getuser(), **prepared))
 
