@@ -42,7 +42,7 @@ def scaling(folder):
         for count in (1, 2):
             cluster.start_worker(str(count))
             until(lambda count=count: len(cluster.registered()) == count)
-            for name, sources in (("warm", 6), ("timed", 16 * count)):
+            for name, sources in (("warm", count), ("timed", 6 * count)):
                 run_file = write_run(folder / f"{name}{count}.toml", files, sources, "mass = -1.9")
                 seconds, each = perform(cluster, run_file)
             rates.append(2 * sources / seconds)
