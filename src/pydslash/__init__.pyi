@@ -15,6 +15,8 @@ from pydslash.gauge.smearing import ape_smear as ape_smear
 from pydslash.gauge.smearing import stout_smear as stout_smear
 from pydslash.layout.lattice import Lattice as Lattice
 from pydslash.layout.spinor import Spinor as Spinor
+from pydslash.manager.client import ManagerClient as ManagerClient
+from pydslash.manager.errors import ManagerError as ManagerError
 from pydslash.measure.covariant import gaussian_smear as gaussian_smear
 from pydslash.measure.covariant import shift as shift
 from pydslash.measure.loops import loops as loops

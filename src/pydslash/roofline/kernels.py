@@ -1,5 +1,6 @@
 """Timings of the real hopping term, through the public operator, set against the ceilings."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -60,17 +61,15 @@ def time_kernels(
         for count in sources:
             psi = Spinor.noise(lattice, count, precision=precision)
             out = Spinor.empty(lattice, count, precision)
-            for compression in (18, 12):
+            fastest = {18: math.inf, 12: math.inf}
+            for compression in [*fastest] * 2:  # twice, since fresh memory is slow for a while
                 dirac = Wilson(gauge, mass=0, precision=precision, compression=compression)
-                seconds = seconds_for(partial(dirac.dslash, psi, out), lattice, duration)
+                seconds = seconds_for(partial(dirac.dslash, psi, out), lattice, duration / 2)
+                fastest[compression] = min(fastest[compression], seconds)
                 check_result(Wilson.dslash, dirac, psi, out)
-                yield _timing(
-                    dirac,
-                    out,
-                    compression,
-                    FLOPS * lattice.volume * count / seconds / 1e9,
-                    ceilings,
-                )
+            for compression, seconds in fastest.items():
+                gflops = FLOPS * lattice.volume * count / seconds / 1e9
+                yield _timing(dirac, out, compression, gflops, ceilings)
             del psi, out, dirac
             gauge.links.derived.clear()
 
