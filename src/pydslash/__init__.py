@@ -19,7 +19,8 @@ _HOMES = {
     for statement in ast.parse(Path(__file__).with_name("__init__.pyi").read_bytes()).body
     for alias in statement.names
 }
-__all__ = sorted(_HOMES)
+# `import *` and `help` must work without the extras.
+__all__ = sorted(name for name, home in _HOMES.items() if not home.startswith("pydslash.manager"))
 
 
 def __getattr__(name: str) -> Any:

@@ -113,5 +113,5 @@ def test_wall_times_and_addresses_must_be_unambiguous():
 def test_without_the_extra_the_commands_say_what_to_install(command):
     code = "import sys; sys.modules['distributed'] = None; import pydslash.__main__"
     result = commands.run(sys.executable, "-c", code, *command.split())
-    assert result.returncode == 1 and 'pip install "pydslash[manager]"' in result.stderr
+    assert result.returncode == 1 and 'its "manager" extra' in result.stderr
     assert "Traceback" not in result.stderr

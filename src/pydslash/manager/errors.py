@@ -17,5 +17,5 @@ def require_extra() -> None:
     for package in ("distributed", "cryptography", "psutil"):
         if not importlib.util.find_spec(package):
             raise ManagerError(
-                f'the co-Manager needs the package {package}: pip install "pydslash[manager]"'
+                f'the co-Manager needs {package}: install pydslash with its "manager" extra'
             )
