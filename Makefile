@@ -25,7 +25,7 @@ gpu-check: export PYTHONPATH := src:$(PYTHONPATH)
 gpu-check: export PYDSLASH_NEED_GPU := 1
 gpu-check:
 	$(PYTHON) -m pydslash doctor
-	$(PYTHON) -m pytest -q -m gpu tests
+	$(PYTHON) -m pytest -q -m gpu tests --ignore tests/manager --ignore tests/runs
 	$(PYTHON) -m pydslash roofline --device cuda --dims 32,32,32,32 --seconds 0.2
 	$(PYTHON) -m perf.propagator_time cuda
 

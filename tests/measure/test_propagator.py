@@ -3,7 +3,6 @@ import functools
 import itertools
 
 import h5py
-import mpmath
 import numpy as np
 import pytest
 
@@ -37,6 +36,8 @@ def test_the_pion_of_other_codes(correlators, device, name):
 
 def free_pion(size, extent, mass):
     """The exact correlator on unit links, from momentum sums in 60 digits."""
+    import mpmath  # which a bare GPU host need not have
+
     with mpmath.workdps(60):
         times = [mpmath.pi * (2 * n + 1) / extent for n in range(extent)]
         waves = mpmath.matrix([[mpmath.expj(p * t) / extent for p in times] for t in range(extent)])

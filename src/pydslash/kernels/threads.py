@@ -11,9 +11,10 @@ from llvmlite import ir
 from numba.extending import intrinsic
 
 # OpenMP reads this when Numba starts it. By default idle threads spin for milliseconds, which on a
-# busy machine keeps the others from their cores and slows small kernels tenfold.
+# busy machine keeps the others from their cores and slows small kernels tenfold. Much less
+# than this, and they fall asleep between the kernels of a small lattice.
 if "OMP_WAIT_POLICY" not in os.environ:
-    os.environ.setdefault("GOMP_SPINCOUNT", "5000")
+    os.environ.setdefault("GOMP_SPINCOUNT", "60000")
 
 _SIGNATURE = "void(int64, int64, int64, int64, int64[::1])"
 _RUNS = 4
