@@ -7,6 +7,7 @@ from pydslash.errors import FileError as FileError
 from pydslash.errors import InputError as InputError
 from pydslash.errors import LaunchError as LaunchError
 from pydslash.errors import MemoryBudgetError as MemoryBudgetError
+from pydslash.errors import SetupError as SetupError
 from pydslash.gauge.fixing import fix_gauge as fix_gauge
 from pydslash.gauge.gauge import Gauge as Gauge
 from pydslash.gauge.heatbath import heatbath as heatbath
@@ -48,6 +49,7 @@ from pydslash.runs.results import Results as Results
 from pydslash.runs.results import load_results as load_results
 from pydslash.runs.running import RunError as RunError
 from pydslash.runs.running import run as run
+from pydslash.solvers.multigrid.setup import Multigrid as Multigrid
 from pydslash.version import __version__ as __version__
 from pydslash.wilson.gamma import gamma as gamma
 from pydslash.wilson.operator import Wilson as Wilson

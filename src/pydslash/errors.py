@@ -32,6 +32,13 @@ class MemoryBudgetError(DslashError, MemoryError):
     """The job needs more memory than it may use."""
 
 
+class SetupError(DslashError):
+    """Multigrid cannot be set up for an operator."""
+
+    def __str__(self) -> str:
+        return f"multigrid cannot be set up, because {self.args[0]}"
+
+
 class ConvergenceError(DslashError):
     """A solve did not meet its tolerance.
 

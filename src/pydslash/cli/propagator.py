@@ -22,7 +22,9 @@ def propagator(
         Option(metavar="X,Y,Z,T", help="Phases: 1, -1, 0 (Dirichlet), or a twist like 0.6+0.8i."),
     ] = "1,1,1,-1",
     tol: Annotated[float, Option(help="The true relative residual of every column.")] = 1e-10,
-    solver: Annotated[str, Option(metavar="auto|bicgstab|cg", help="The method.")] = "auto",
+    solver: Annotated[
+        str, Option(metavar="auto|bicgstab|cg|multigrid", help="The method.")
+    ] = "auto",
     max_iterations: Annotated[
         int | None, Option(help="Give up after so many. [default: 50000]")
     ] = None,
@@ -45,7 +47,7 @@ def propagator(
 ) -> None:
     """Solve for a point-source propagator, and print its pion correlator."""
     from pydslash.mrhs.solve import MAX_ITERATIONS
-    from pydslash.solvers.strategy import checked_options
+    from pydslash.solvers.options import checked_options
     from pydslash.wilson.action import Action
 
     phases, site = (

@@ -87,7 +87,7 @@ class Cpu(Device):
         self, compiled: Compiled, domain: Domain, parameters: list[Parameter], totals: Array
     ) -> Callable[[], object]:
         sites, blocks = domain.sites, domain.blocks
-        chunk = max(_SMALLEST_CHUNK, -(-len(sites) // _MOST_CHUNKS))
+        chunk = max(-(-_SMALLEST_CHUNK // domain.cost), -(-len(sites) // _MOST_CHUNKS))
         chunks = -(-len(sites) // chunk)
         groups = -(-blocks * domain.sources // _GROUP_COLUMNS)
         group = -(-blocks // groups)
@@ -97,7 +97,8 @@ class Cpu(Device):
         header = (sites.start, sites.stop, chunk, chunks, blocks, group, address_of(partial_sums))
         words = np.array([*header, *map(_word, parameters)], np.int64)
         run: partial[Any]
-        if self.threads > 1 and tasks > 1 and len(sites) * blocks * domain.lanes >= _THREADED_ITEMS:
+        work = len(sites) * blocks * domain.lanes * domain.cost
+        if self.threads > 1 and tasks > 1 and work >= _THREADED_ITEMS:
             from pydslash.kernels.threads import threaded  # Numba is slow to import
 
             run = threaded(compiled.entry, address_of(words), tasks, self.threads)

@@ -22,6 +22,7 @@ class Domain(NamedTuple):
     blocks: int = 1
     sources: int = 1
     sublattices: int = 1
+    cost: int = 1  # of an item, in items of the stencil
 
     @property
     def lanes(self) -> int:

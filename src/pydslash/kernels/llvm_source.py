@@ -17,7 +17,7 @@ ENTRY = "KERNEL_ENTRY"
 HEADER = ("start", "stop", "chunk", "chunks", "blocks", "group", "partial")
 
 _SCALARS = {"f32": "float", "f64": "double", "i32": "i32", "i64": "i64", "bool": "i1"}
-_INTEGER = {"shr": "lshr", "lt": "icmp slt", "eq": "icmp eq"}
+_INTEGER = {"div": "udiv", "shr": "lshr", "lt": "icmp slt", "eq": "icmp eq"}
 _FLOAT = {"lt": "fcmp olt", "eq": "fcmp oeq"}
 _INTRINSICS = {"fma": "fmuladd", "abs": "fabs", "sqrt": "sqrt"}
 _FLUSH_DENORMALS = 0x8040
@@ -189,8 +189,8 @@ class _Emitter:
         return f"{instruction} {self.type(a.type, varying)} {operands}"
 
     def emit_swap(self, op: Operation) -> str:
-        (a,) = op.operands
-        lanes = _indices(lane ^ op.detail for lane in range(self.lanes))
+        (a,), (mask, cleared) = op.operands, op.detail
+        lanes = _indices(lane & ~cleared ^ mask for lane in range(self.lanes))
         return f"shufflevector {self.typed(a, True)}, {self.type(a.type, True)} poison, {lanes}"
 
     def emit_settle(self, op: Operation) -> str:

@@ -68,6 +68,7 @@ class Value:
     __sub__, __rsub__ = _binary("sub"), _binary("sub", True)
     __mul__, __rmul__ = _binary("mul"), _binary("mul", True)
     __truediv__, __rtruediv__ = _binary("div"), _binary("div", True)
+    __floordiv__ = _binary("div")  # of integers that are not negative
     __and__, __or__, __xor__ = _binary("and"), _binary("or"), _binary("xor")
     __lshift__, __rshift__ = _binary("shl"), _binary("shr")
     __lt__, __gt__, equals = _binary("lt"), _binary("lt", True), _binary("eq")
@@ -96,9 +97,10 @@ class Value:
         """The same value, computed by now: compilers short of registers reorder unwisely."""
         return compute("settle", self.type, self)
 
-    def swap_lanes(self, mask: int) -> Value:
-        """Give each lane the value of the lane whose number differs in the bits of `mask`."""
-        return compute("swap", self.type, self, detail=mask) if self.varying and mask else self
+    def swap_lanes(self, mask: int, cleared: int = 0) -> Value:
+        """Give each lane the value of another: clear some bits of its number, then flip `mask`."""
+        moves = self.varying and mask | cleared
+        return compute("swap", self.type, self, detail=(mask, cleared)) if moves else self
 
 
 Operand = Value | float

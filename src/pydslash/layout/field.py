@@ -118,8 +118,14 @@ class Field:
         """Some of the blocks, in the same memory."""
         field = copy.copy(self)
         field.layout = self.layout._replace(blocks=blocks)
-        origin = int(self.traced.origin.number) - first * len(self.sites)
+        origin = int(self.traced.origin.number) - first * int(self.traced.stride.number)
         field.traced = self.traced._replace(origin=argument(origin))
+        return field
+
+    def on(self, parity: int) -> Field:
+        """The sites of one parity, in the same memory."""
+        field = copy.copy(self)
+        field.parity, field.sites = parity, self.layout.geometry.sites(parity)
         return field
 
     def overwritten(self) -> View:

@@ -87,9 +87,12 @@ class Geometry:
             index += ((np.arange(n, dtype=np.int32)[:, None] + shift) % n * stride)[x]
         return index
 
+    def _numbers(self) -> np.ndarray:
+        return self.index(strides_of(self.dims))
+
     @cached_property
     def _places(self) -> np.ndarray:
-        lexical = self.index(strides_of(self.dims)).ravel()
+        lexical = self._numbers().ravel()
         places = np.empty_like(lexical)
         places[lexical] = np.arange(lexical.size, dtype=np.int32)
         return places
@@ -100,7 +103,7 @@ class Geometry:
     @cached_property
     def lexical(self) -> Buffer:
         """For each stored site and sub-lattice, the site's number in the box, x fastest."""
-        return self.site_table(self.index(strides_of(self.dims)))
+        return self.site_table(self._numbers())
 
     @cached_property
     def places(self) -> Buffer:

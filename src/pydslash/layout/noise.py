@@ -32,6 +32,7 @@ class Stream(enum.IntEnum):
     LINKS = 3
     SOLVER = 4
     HEATBATH = 5
+    NEAR_NULL = 6
 
 
 def philox(counter: Sequence[Value], key: Sequence[Value]) -> list[Value]:

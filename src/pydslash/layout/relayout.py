@@ -83,8 +83,8 @@ class Lexical(NamedTuple):
 
     @classmethod
     def of(cls, field: Field, buffer: Buffer) -> "Lexical":
-        layout = field.layout
-        return cls(buffer, layout.geometry.lexical, argument(layout.lattice.local_volume))
+        geometry = field.layout.geometry
+        return cls(buffer, geometry.lexical, argument(2 * geometry.size * geometry.sublattices))
 
     def record(self, item: Item, field: View) -> Value:
         return field.column(item) * self.volume + self.lexical.load(item.site)

@@ -12,7 +12,7 @@ from typing import Any, cast
 
 from pydslash.errors import InputError
 from pydslash.manager.policy import Resources
-from pydslash.mrhs.batches import SPINOR_BYTES, batch_size, column_bytes, shared_bytes
+from pydslash.mrhs.batches import SPINOR_BYTES, column_bytes, plan_batches, shared_bytes
 from pydslash.parallel.grid import Extents, choose_grid
 from pydslash.runs.parameters import Momentum, Noise, Physics, Point, Solver, Source
 from pydslash.wilson.operator import Wilson
@@ -74,7 +74,7 @@ def _columns(physics: Physics, series: Source, dirac: Wilson) -> tuple[int, int,
     sizes = {"spin": 4, "colour": 3, "time": dirac.lattice.dims[3]}
     pieces = math.prod(sizes[name] for name in series.dilution)
     columns, drawn = pieces * min(series.block, series.count), 2 * min(pieces, 12)
-    usual = batch_size(dirac, _UNLIMITED, _UNLIMITED, held=0, copies=4)
+    usual = plan_batches(dirac, _UNLIMITED, _UNLIMITED, held=0, copies=4).batch
     batch = min(usual, columns if columns <= 2 else 4 * math.ceil(columns / 4))
     return batch, drawn + 1 + 4 * batch, drawn + (4 if columns > batch else 2) * batch
 

@@ -21,12 +21,12 @@ from pydslash.layout.memory import Budget, budget_bytes
 from pydslash.layout.relayout import relayout
 from pydslash.layout.spinor import Spinor, check_spinor, spin_matrix
 from pydslash.measure.sources import Source, point_source
-from pydslash.mrhs.batches import batch_size
-from pydslash.mrhs.solve import MAX_ITERATIONS, Progress, Solution, check_operator, solve_columns
-from pydslash.solvers.strategy import Options, checked_options
+from pydslash.mrhs.batches import plan_batches
+from pydslash.mrhs.solve import MAX_ITERATIONS, Progress, Solution, solve_columns
+from pydslash.solvers.options import Options, Solver, checked_options
 from pydslash.wilson.action import checked_boundary
 from pydslash.wilson.even_odd import residual_field
-from pydslash.wilson.operator import Wilson
+from pydslash.wilson.operator import Wilson, check_operator
 
 SLICE_FACTOR = 1000  # a slice's own relative residual may be this many times the tolerance
 _LOOSEST_SLICE = 1e-2
@@ -127,7 +127,7 @@ def propagator(
     source: Sequence[int] | Source | Spinor | Propagator = (0, 0, 0, 0),
     tol: float = 1e-10,
     *,
-    solver: str = "auto",
+    solver: Solver = "auto",
     precision: str = "auto",
     max_iterations: int = MAX_ITERATIONS,
     memory: Budget = None,
@@ -145,12 +145,16 @@ def propagator(
     check_operator(dirac)
     options = checked_options(tol, solver, precision, max_iterations)
     budget = budget_bytes(dirac.lattice, memory)
-    batch_size(dirac, 12, budget, held=48, copies=2)  # refuse what cannot fit before allocating
+    choice = options.choice
+    # Refuse what cannot fit before allocating: the solve, and the mending after it.
+    plan_batches(dirac, 12, budget, 24, 2, choice)
+    mending = dataclasses.replace(options, choice=choice.relaxed())
+    plan_batches(dirac, 12, budget, 48, 2, mending.choice)
     given = _as_source(dirac.lattice, source)
     b = check_spinor("the source", given.columns, dirac.lattice)
     b = b if b.precision == "double" else b.astype("double")
     solution = _mend_slices(
-        dirac, b, solve_columns(dirac, b, options, budget, progress=progress), options
+        dirac, b, solve_columns(dirac, b, options, budget, progress=progress), mending
     )
     fields: dict[str, Any] = vars(solution) | {"seconds": time.perf_counter() - began}
     return Propagator(

@@ -23,10 +23,9 @@ from pydslash.layout.spinor import Spinor
 from pydslash.measure.meson import meson
 from pydslash.measure.propagator import Propagator, check_propagator, sink_then_source
 from pydslash.mrhs.batches import SPINOR_BYTES
-from pydslash.mrhs.solve import check_operator
 from pydslash.parallel.grid import spelled
 from pydslash.parallel.ranks import ranks_of
-from pydslash.wilson.operator import Wilson
+from pydslash.wilson.operator import Wilson, check_operator
 
 FORMAT, FORMAT_VERSION = "pydslash propagator", 1
 _SCIDAC_SUFFIXES = (".lime", ".scidac")

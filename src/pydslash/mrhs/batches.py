@@ -1,8 +1,11 @@
 """How many columns to solve at once."""
 
+from typing import NamedTuple
+
 from pydslash.layout.memory import require
 from pydslash.layout.storage import Storage
 from pydslash.parallel.grid import surface
+from pydslash.solvers.choice import Choice
 from pydslash.wilson.operator import Wilson
 
 SPINOR_BYTES = Storage("double", 12).records(1).bytes
@@ -33,19 +36,36 @@ def column_bytes(dirac: Wilson) -> float:
     return 3.5 * SPINOR_BYTES * lattice.local_volume + halos
 
 
-def batch_size(dirac: Wilson, count: int, budget: int, held: int, copies: int) -> int:
+class Plan(NamedTuple):
+    """The columns of a batch; and the bytes that its solver has, and that a Krylov method needs."""
+
+    batch: int
+    room: float
+    krylov: float
+
+
+def plan_batches(
+    dirac: Wilson, count: int, budget: int, held: int, copies: int, choice: Choice | None = None
+) -> Plan:
     """The batch for `count` columns, while `held` whole columns stay in memory throughout.
 
-    A batch that is only part of the columns also needs `copies` fields of its own.
+    A batch that is only part of the columns also needs `copies` fields of its own. Room is left
+    for multigrid if the `choice` insists on it, or if it holds the user's set-up.
     """
     column = SPINOR_BYTES * dirac.lattice.local_volume
     fixed = shared_bytes(dirac) + held * column
+    kept = choice.kept_bytes() if choice and choice.given else 0
+    multigrid = choice.needed_bytes(dirac) if choice and choice.solver == "multigrid" else 0
 
-    def needed(batch: int) -> float:
-        return fixed + batch * (column_bytes(dirac) + copies * column * (batch < count))
+    def plan(batch: int) -> Plan:
+        residuals = batch * column / 2
+        room = budget - fixed - residuals - batch * copies * column * (batch < count)
+        return Plan(batch, room, batch * column_bytes(dirac) - residuals)
 
-    candidates = [count] * (count <= _LARGEST_BATCH) + [
-        batch for batch in _BATCHES if batch < count
-    ]
-    require(min(map(needed, candidates)), budget, "this solve")
-    return next(batch for batch in candidates if needed(batch) <= budget)
+    def needed(plan: Plan) -> float:
+        return budget - plan.room + max(plan.krylov + kept, multigrid)
+
+    batches = [count] * (count <= _LARGEST_BATCH) + [batch for batch in _BATCHES if batch < count]
+    plans = list(map(plan, batches))
+    require(min(map(needed, plans)), budget, "this solve" + " by multigrid" * bool(multigrid))
+    return next(plan for plan in plans if needed(plan) <= budget)

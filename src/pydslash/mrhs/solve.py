@@ -4,17 +4,19 @@ import math
 import time
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from operator import length_hint
 
 import numpy as np
 
-from pydslash.errors import InputError
 from pydslash.layout.lattice import Lattice
 from pydslash.layout.memory import Budget, budget_bytes
 from pydslash.layout.relayout import insert
 from pydslash.layout.spinor import Spinor, check_spinor
-from pydslash.mrhs.batches import batch_size
-from pydslash.solvers.strategy import Options, checked_norms, checked_options, solve_batch
-from pydslash.wilson.operator import Wilson
+from pydslash.mrhs.batches import plan_batches
+from pydslash.solvers.choice import Choice
+from pydslash.solvers.options import Options, Solver, checked_options
+from pydslash.solvers.strategy import Allowance, checked_norms, solve_batch
+from pydslash.wilson.operator import Wilson, check_operator
 
 Progress = Callable[[float], None]
 MAX_ITERATIONS = 50_000
@@ -25,8 +27,9 @@ class Solution:
     """A verified solve.
 
     `x` is in double precision. For each column, `residuals` holds ||b - M x|| / ||b|| and
-    `iterations` its count of iterations, of four hops each. `seconds` includes the solver's set-up.
-    `history` says which methods ran and why they changed, and `memory` is the budget in bytes.
+    `iterations` its count of iterations: of four hops each, or of multigrid's outer solver.
+    `seconds` includes the solver's set-up. `history` says which methods ran and why they changed,
+    and `memory` is the budget in bytes.
     """
 
     x: Spinor
@@ -37,17 +40,12 @@ class Solution:
     memory: int
 
 
-def check_operator(dirac: object) -> None:
-    if not isinstance(dirac, Wilson):
-        raise InputError(f"the operator must be a Wilson, not {type(dirac).__name__}")
-
-
 def solve(
     dirac: Wilson,
     source: Spinor,
     tol: float = 1e-10,
     *,
-    solver: str = "auto",
+    solver: Solver = "auto",
     precision: str = "auto",
     guess: Spinor | None = None,
     max_iterations: int = MAX_ITERATIONS,
@@ -59,10 +57,11 @@ def solve(
     That residual is computed in double precision with the links as read. If any column misses it,
     a ConvergenceError names the columns and the cause.
 
-    `solver` is "bicgstab", "cg", or "auto", which starts with BiCGStab and moves to CG if it must.
-    `precision` is where the inner iteration starts ("half", "single" or "double"); it rises by
-    itself. `memory` is each rank's budget, in bytes or as "4 GB", and decides how many columns are
-    solved at once. `progress` is called with the share of the work that is done.
+    `solver` is "bicgstab", "cg", "multigrid", a `Multigrid` set-up, or "auto", which starts with
+    BiCGStab, and moves to multigrid if that is faster or to CG if it must. `precision` is where the
+    Krylov methods start ("half", "single" or "double"); it rises by itself. `memory` is each rank's
+    budget, in bytes or as "4 GB", and decides how many columns are solved at once. `progress` is
+    called with the share of the work that is done.
     """
     check_operator(dirac)
     options = checked_options(tol, solver, precision, max_iterations)
@@ -88,7 +87,7 @@ def solve_columns(
     """`solve` with checked arguments, beside `held` other columns, numbering from `first`."""
     began, count = time.perf_counter(), len(source)
     held += count * (2 + (guess is not None) + (source.precision != "double"))
-    batch = batch_size(dirac, count, budget, held, copies=2)
+    batch, room, krylov = plan_batches(dirac, count, budget, held, 2, options.choice)
     b = source if source.precision == "double" else source.astype("double")
     whole = batch == count
     x = guess.astype("double") if whole and guess else Spinor.zeros(dirac.lattice, count)
@@ -109,8 +108,9 @@ def solve_columns(
             else Spinor.zeros(b.lattice, len(chosen))
         )
         sources = b if whole else b[chosen]
+        allowance = Allowance(room, krylov, count - chosen.stop + options.choice.later)
         outcomes.append(
-            solve_batch(dirac, part.field, sources.field, options, report, first + start)
+            solve_batch(dirac, part.field, sources.field, options, report, allowance, first + start)
         )
         if not whole:
             insert(x.field, part.field, start)
@@ -130,7 +130,7 @@ def solve_stream(
     sources: Iterable[Spinor],
     tol: float = 1e-10,
     *,
-    solver: str = "auto",
+    solver: Solver = "auto",
     precision: str = "auto",
     max_iterations: int = MAX_ITERATIONS,
     memory: Budget = None,
@@ -145,11 +145,16 @@ def solve_stream(
     options = checked_options(tol, solver, precision, max_iterations)
     budget = budget_bytes(dirac.lattice, memory)
     # The caller still holds one batch and its solution while the next are made.
-    size = batch_size(dirac, 2**62, budget, held=0, copies=4)
+    size = plan_batches(dirac, 2**62, budget, 0, 4, options.choice).batch
+    expected = options.choice.later if isinstance(solver, Choice) else length_hint(sources)
 
     def solved() -> Iterator[tuple[Spinor, Solution]]:
         for index, batch in enumerate(_regrouped(dirac.lattice, sources, size)):
-            yield batch, solve_columns(dirac, batch, options, budget, first=index * size)
+            done = index * size + len(batch)
+            # A stream of unknown length is taken to go on for as long again.
+            options.choice.later = expected - done if expected >= done else index * size
+            held = 2 * size * (index > 0)
+            yield batch, solve_columns(dirac, batch, options, budget, held=held, first=index * size)
 
     return solved()
 

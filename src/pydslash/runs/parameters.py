@@ -35,7 +35,7 @@ from pydslash.runs.spelling import (
     Word,
     suggestion,
 )
-from pydslash.solvers.strategy import checked_options
+from pydslash.solvers.options import checked_options
 from pydslash.wilson import action
 
 POINT_SINK, SMEARED_SINK = "point", "smeared"

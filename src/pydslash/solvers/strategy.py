@@ -3,54 +3,41 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 
-from pydslash.errors import ConvergenceError, InputError, one_of, real_number, whole_number
+from pydslash.errors import ConvergenceError, InputError, SetupError
 from pydslash.layout.algebra import sizes
 from pydslash.layout.field import Field
 from pydslash.layout.relayout import relayout
 from pydslash.layout.storage import PRECISIONS
 from pydslash.solvers.bicgstab import BiCGStab
 from pydslash.solvers.cg import CG
+from pydslash.solvers.choice import Race
+from pydslash.solvers.multigrid.outer import MultigridIteration
+from pydslash.solvers.options import Options
+from pydslash.solvers.refinement import Refinement
 from pydslash.solvers.reliable import ReliableIteration, Stage
-from pydslash.solvers.watch import FLOOR
+from pydslash.solvers.watch import FLOOR, OUTPACED, Watch
 from pydslash.wilson.even_odd import System
 from pydslash.wilson.operator import Wilson
 
-SOLVERS = ("auto", "cg", "bicgstab")
 _DEGREE = 3
-_SMALLEST_TOLERANCE = 1e-16
 _NORMS = (1e-120, 1e120)  # between these, the square of any residual is a normal double
 
 
-@dataclass(frozen=True)
-class Options:
-    tol: float
-    solver: str
-    precision: str
-    max_iterations: int
+class Allowance(NamedTuple):
+    """The bytes that a solver has and that a Krylov method needs; and the columns to come."""
 
-
-def checked_options(tol: float, solver: str, precision: str, max_iterations: int) -> Options:
-    tol = real_number("tol", tol, positive=True)
-    if tol < _SMALLEST_TOLERANCE:
-        raise InputError(f"a tolerance of {tol:g} is below what double precision can reach")
-    if tol >= 1:
-        raise InputError(
-            f"tol is a relative residual, such as 1e-10, and must be below 1, not {tol:g}"
-        )
-    return Options(
-        tol,
-        one_of("solver", solver, SOLVERS),
-        one_of("precision", precision, ("auto", *PRECISIONS)),
-        whole_number("max_iterations", max_iterations, least=1),
-    )
+    room: float
+    krylov: float
+    later: int
 
 
 def _stages(dirac: Wilson, options: Options) -> list[Stage]:
-    """The fastest likely to work first, and each later one safer than the last."""
-    solver, precision, action = options.solver, options.precision, dirac.action
+    """The Krylov methods: first the fastest likely to work, then each safer than the last."""
+    solver, precision, action = options.choice.relaxed().solver, options.precision, dirac.action
     roughness = min(max(1 - dirac.gauge.plaquette(), 0), 1)
     # Below any usual critical mass the spectrum surrounds zero, and BiCGStab fails.
     if solver == "auto" and action.mass < -2 * math.sqrt(roughness) - 0.05:
@@ -96,6 +83,7 @@ def solve_batch(
     b: Field,
     options: Options,
     progress: Callable[[float], None],
+    allowance: Allowance,
     first: int = 0,
 ) -> Outcome:
     """Improve `x` in place. `progress` hears the worst residual; `first` numbers the columns."""
@@ -103,31 +91,89 @@ def solve_batch(
     if not norms.all():
         relayout(x, x, weights=norms > 0)
     goals = options.tol * np.where(norms > 0, norms, 1)
-    system = System(dirac, x, b)
-    outcome = Outcome(np.ones(len(goals)), np.zeros(len(goals), int))
-    for stage in _stages(dirac, options):
-        limits = options.max_iterations - outcome.iterations
-        watch = ReliableIteration(system, goals, stage).run(
-            limits, lambda r: progress(r * options.tol)
-        )
+    batch = _Batch(System(dirac, x, b), goals, options, progress, allowance)
+    batch.solve()
+    if (failed := batch.failed()).size:
+        cause, residuals = batch.cause, batch.outcome.residuals
+        if cause == FLOOR:
+            cause += (
+                f", so a tolerance of {options.tol:g} is below what double precision can reach here"
+            )
+        elif cause != batch.spent:
+            cause += ". The operator may be singular: is the mass at or below its critical value?"
+        raise ConvergenceError(cause, (failed + first).tolist(), residuals[failed].tolist())
+    return batch.outcome
+
+
+class _Batch:
+    """One system on its way through the stages."""
+
+    def __init__(
+        self,
+        system: System,
+        goals: np.ndarray,
+        options: Options,
+        progress: Callable[[float], None],
+        allowance: Allowance,
+    ) -> None:
+        self.system, self.goals, self.options = system, goals, options
+        self.progress, self.allowance = progress, allowance
+        self.outcome = Outcome(np.ones(len(goals)), np.zeros(len(goals), int))
+        self.cause, self.spent = "", f"it reached max_iterations = {options.max_iterations}"
+
+    def failed(self) -> np.ndarray:
+        return np.flatnonzero(~(self.outcome.residuals <= self.options.tol))
+
+    def solve(self) -> None:
+        dirac, options, room = self.system.dirac, self.options, self.allowance.room
+        choice, stages = options.choice, _stages(dirac, options)
+        verdict = choice.verdict(dirac, room)
+        if verdict is None and stages[0].method is not CG and options.precision == "auto":
+            if self._krylov(stages[0], Race(choice, dirac, self.allowance.later)):
+                return
+            if not (verdict := OUTPACED in self.cause):
+                del stages[0]
+        if verdict:
+            choice.verdicts[dirac.action] = over = self._multigrid()
+            if over:
+                return
+        for stage in stages:
+            if self._krylov(stage):
+                return
+
+    def _krylov(self, stage: Stage, race: Race | None = None) -> bool:
+        self.options.choice.make_room(self.allowance.krylov, self.allowance.room)
+        return self._run(str(stage), ReliableIteration(self.system, self.goals, stage), race)
+
+    def _multigrid(self) -> bool:
+        try:
+            multigrid = self.options.choice.multigrid(self.system.dirac, self.allowance.room)
+        except SetupError as error:
+            self.outcome.history.append(str(error))
+            return False
+        width = multigrid.shape.width(len(self.goals), self.allowance.room)
+        name = f"multigrid on {len(multigrid.lattices)} levels"
+        return self._run(name, MultigridIteration(self.system, self.goals, multigrid, width))
+
+    def _run(self, name: str, stage: Refinement, race: Race | None = None) -> bool:
+        """Whether the solve is over, for better or worse."""
+        outcome, tol = self.outcome, self.options.tol
+
+        def observe(watch: Watch) -> None:
+            self.progress(tol * float(watch.best[watch.open].max(initial=1)))
+            if race:
+                race(watch)
+
+        watch = stage.run(self.options.max_iterations - outcome.iterations, observe)
         outcome.iterations += watch.iterations
-        outcome.residuals = watch.true * options.tol
-        failed = np.flatnonzero(~(outcome.residuals <= options.tol))
-        outcome.history.append(f"{stage}: {watch.iterations.max()} iterations")
-        if not failed.size:
-            return outcome
-        spent = f"it reached max_iterations = {options.max_iterations}"
-        cause = "; ".join(sorted({watch.causes[column] or spent for column in failed}))
-        outcome.history[-1] += f", but for {failed.size} column(s) {cause}"
-        if cause == spent:
-            break
-        worse_than_nothing = ~(outcome.residuals <= 1)
-        if worse_than_nothing.any():
-            relayout(x, x, weights=~worse_than_nothing)
-    if cause == FLOOR:
-        cause += (
-            f", so a tolerance of {options.tol:g} is below what double precision can reach here"
-        )
-    elif cause != spent:
-        cause += ". The operator may be singular: is the mass at or below its critical value?"
-    raise ConvergenceError(cause, (failed + first).tolist(), outcome.residuals[failed].tolist())
+        outcome.residuals = watch.true * tol
+        outcome.history.append(f"{name}: {watch.iterations.max()} iterations")
+        if not (failed := self.failed()).size:
+            return True
+        self.cause = "; ".join(sorted({watch.causes[column] or self.spent for column in failed}))
+        outcome.history[-1] += f", but for {failed.size} column(s) {self.cause}"
+        if self.cause == self.spent:
+            return True
+        if (worse_than_nothing := ~(outcome.residuals <= 1)).any():
+            relayout(self.system.x, self.system.x, weights=~worse_than_nothing)
+        return False

@@ -5,12 +5,13 @@ import numpy as np
 FLOOR = "rounding errors keep the true residual from falling further"
 STAGNATED = "the residual stopped falling"
 DIVERGED = "the iteration diverged"
+OUTPACED = "multigrid promised to be faster"
 
 # How far the iterated residual may fall from its peak before rounding makes it untrustworthy.
 _TRUSTED_DROP = {"half": 1e-2, "single": 1e-4, "double": 1e-12}
 _DIVERGENCE = 1e7
 _STRIKES = 3
-_PATIENCE = {"bicgstab": 400, "cg": 2000}
+_PATIENCE = {"bicgstab": 400, "cg": 2000, "multigrid": 8}
 
 
 class Watch:

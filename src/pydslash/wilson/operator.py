@@ -185,3 +185,9 @@ class Wilson:
 
     def __repr__(self) -> str:
         return f"<Wilson{'.H' * self.adjoint}: {self.action}, {self.precision}, on {self.lattice}>"
+
+
+def check_operator(dirac: object) -> Wilson:
+    if not isinstance(dirac, Wilson):
+        raise InputError(f"the operator must be a Wilson, not {type(dirac).__name__}")
+    return dirac

@@ -62,7 +62,6 @@ def _complete(
 class Schur:
     """S itself. `scratch` is an even field like the odd ones that it acts on."""
 
-    applications = 1  # of S, in one of this operator
     gain = 1.0
 
     def __init__(self, dirac: Wilson, scratch: Field) -> None:
@@ -89,6 +88,14 @@ class Schur:
         return r
 
 
+def spectrum_centre(dirac: Wilson) -> float:
+    """That of K. It grows with kappa^2 and csw, and lies further right on smooth links."""
+    action = dirac.action
+    hopping = (1 + 3 * action.spatial_weight) / (2 * action.diagonal)
+    smoothness = math.sqrt(max(dirac.gauge.plaquette(), 0))
+    return min(smoothness * hopping**2 * (1.1 + 0.2 * abs(action.csw_time)), 0.33)
+
+
 class Polynomial(Schur):
     """1 - J^n, with J = (K - c) / (1 - c): A_o^-1 S times a polynomial. It has no cheap adjoint.
 
@@ -98,11 +105,7 @@ class Polynomial(Schur):
 
     def __init__(self, dirac: Wilson, scratch: Field, degree: int) -> None:
         super().__init__(dirac, scratch)
-        self.applications, action = degree, dirac.action
-        # The spectrum grows with kappa^2 and csw, and leans to the right on smooth links.
-        hopping = (1 + 3 * action.spatial_weight) / (2 * action.diagonal)
-        smoothness = math.sqrt(max(dirac.gauge.plaquette(), 0))
-        self.centre = min(smoothness * hopping**2 * (1.1 + 0.2 * abs(action.csw_time)), 0.33)
+        self.applications, self.centre = degree, spectrum_centre(dirac)
         self.gain = 1 / (1 - self.centre)
         self.weight = self.gain * self.factor**2 / 4
 

@@ -1,0 +1,1 @@
+"""Adaptive aggregation multigrid, with every level working on a whole batch of columns."""

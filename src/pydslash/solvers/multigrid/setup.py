@@ -1,0 +1,112 @@
+"""The set-up: near-null vectors, the transfers that span them, and the coarse operators."""
+
+import dataclasses
+import time
+from collections.abc import Sequence
+from typing import NoReturn
+
+import numpy as np
+
+from pydslash.errors import InputError, SetupError
+from pydslash.layout.algebra import sizes
+from pydslash.layout.columns import Pass
+from pydslash.layout.field import Field
+from pydslash.layout.geometry import EVEN, ODD
+from pydslash.layout.memory import Budget, budget_bytes, require
+from pydslash.layout.noise import Stream, fill_with_noise
+from pydslash.parallel.grid import spelled
+from pydslash.solvers.multigrid.basis import orthonormal_basis
+from pydslash.solvers.multigrid.galerkin import galerkin
+from pydslash.solvers.multigrid.grids import SOURCES
+from pydslash.solvers.multigrid.levels import CoarseLevel, FineLevel, Level
+from pydslash.solvers.multigrid.matrices import Rows
+from pydslash.solvers.multigrid.shape import Shape
+from pydslash.solvers.multigrid.smoother import Smoother
+from pydslash.solvers.multigrid.transfer import Transfer
+from pydslash.wilson.operator import Wilson, check_operator
+
+_FINE_FILTER, _COARSE_FILTER = (10, 20, 30, 40), (5, 10)
+
+
+def near_null_vectors(level: Level, odd: Field, degrees: tuple[int, ...]) -> list[Field]:
+    """Filter the odd sites, and fill in the even ones so that M vanishes there. By parity."""
+    Smoother(level, odd.layout.blocks).filter(odd, degrees)
+    if not (sizes(odd)[0] < 1e30).all():
+        raise SetupError("its smoother diverges: is the mass far below its critical value?")
+    even = level.grid.field(odd.layout.blocks, EVEN, odd.precision)
+    Pass(odd.layout, level.hop(even, odd, -1.0))()
+    return [even, odd]
+
+
+class Multigrid:
+    """The multigrid set-up for an operator. Give it as the `solver` of any number of solves.
+
+    It also serves the operator's adjoint, and other masses on the same gauge field: make it for the
+    lightest. `vectors` is the number of near-null vectors, a multiple of 4. `block` gives the first
+    aggregates' extents, and `levels` the most levels to have. `memory` is each rank's budget.
+    `seconds` is the time that it took, and `lattices` holds the extents of its levels.
+    """
+
+    def __init__(
+        self,
+        dirac: Wilson,
+        *,
+        vectors: int | None = None,
+        block: Sequence[int] | None = None,
+        levels: int | None = None,
+        memory: Budget = None,
+    ) -> None:
+        began, lattice = time.perf_counter(), check_operator(dirac).lattice
+        self.gauge, self.action = dirac.gauge, dirac.action
+        self.shape = Shape.of(lattice.local_dims, lattice.grid, vectors, block, levels)
+        require(self.shape.building_bytes(), budget_bytes(lattice, memory), "multigrid's set-up")
+        self.transfers: list[Transfer] = []
+        self._matrices: list[tuple[Rows, Rows]] = []
+        self._mass, self._coarse = dirac.mass, list[Level]()
+        self._build(FineLevel(dirac.H if dirac.adjoint else dirac))
+        self.lattices = (lattice.dims, *(t.coarse.lattice.dims for t in self.transfers))
+        self.seconds = time.perf_counter() - began
+
+    def _build(self, level: Level) -> None:
+        odd = level.grid.field(self.shape.vectors // SOURCES, ODD, level.precision)
+        fill_with_noise(odd, seed=0, stream=Stream.NEAR_NULL)
+        for counts in self.shape.extents[1:]:
+            coarse = level.grid.coarsened(counts, self.shape.vectors)
+            vectors = near_null_vectors(
+                level, odd, _COARSE_FILTER if self._coarse else _FINE_FILTER
+            )
+            transfers, columns = orthonormal_basis(level.grid, coarse, vectors)
+            odd = columns.on(ODD)
+            del vectors
+            self.transfers.append(transfers[ODD])
+            self._matrices.append(galerkin(level, transfers))
+            del transfers
+            level = CoarseLevel(coarse, *self._matrices[-1])
+            self._coarse.append(level)
+
+    def check_serves(self, dirac: Wilson) -> None:
+        if dirac.gauge is not self.gauge:
+            raise InputError("this Multigrid was set up on another gauge field than the operator's")
+        if dataclasses.replace(dirac.action, mass=self.action.mass) != self.action:
+            raise InputError(
+                "a Multigrid serves operators that differ from its own in the mass alone, but it "
+                f"was set up for {self.action}, and this one has {dirac.action}"
+            )
+
+    def levels(self, dirac: Wilson) -> list[Level]:
+        """The operators for `dirac`. P is orthonormal, so another mass only shifts them."""
+        if dirac.mass != self._mass:
+            shift, self._coarse, self._mass = dirac.mass - self.action.mass, [], np.nan
+            pairs = zip(self.transfers, self._matrices, strict=True)
+            self._coarse = [CoarseLevel(t.coarse, *matrices, shift) for t, matrices in pairs]
+            self._mass = dirac.mass
+        return [FineLevel(dirac), *self._coarse]
+
+    def __reduce__(self) -> NoReturn:
+        raise InputError("a Multigrid cannot be copied or pickled: make another from the operator")
+
+    def __repr__(self) -> str:
+        lattices = ", ".join(map(spelled, self.lattices))
+        return (
+            f"<Multigrid: {self.shape.vectors} vectors, on {lattices}, mass {self.action.mass:g}>"
+        )

@@ -1,0 +1,41 @@
+"""A fixed polynomial that solves the high modes of a level's even-odd system, with no sums.
+
+The spectrum of S = 1 - Y Y fills a disc that touches zero. Richardson's iteration,
+z_k = J z_(k-1) + gain r with J = 1 - gain S, only turns the modes on its rim. The average of the
+iterates damps them too, and Horner's rule gives that for the same hops:
+
+    sum_k c_k z_k = sum_k J^k (c_k z_0 + gain (c_(k+1) + ... + c_n) r)
+"""
+
+import numpy as np
+
+from pydslash.layout.columns import Pass
+from pydslash.layout.field import Field
+from pydslash.layout.geometry import EVEN, ODD
+from pydslash.solvers.multigrid.levels import Level, Steps
+
+
+class Smoother:
+    def __init__(self, level: Level, blocks: int) -> None:
+        self.level = level
+        self.work, self.even = (level.grid.field(blocks, p, level.precision) for p in (ODD, EVEN))
+
+    def steps(self, out: Field, r: Field, degree: int, start: Field | None = None) -> Steps:
+        """out ~ S^-1 r, from `start` or from zero, in `degree` applications of S."""
+        level, gain = self.level, self.level.gain
+        weights = np.arange(1.0, degree + 2 + (start is None))
+        weights /= weights.sum()
+        tails = (gain * (1 - np.cumsum(weights))).tolist()
+        total, scale = (start, float(weights[degree])) if start else (r, tails[degree])
+        steps: Steps = []
+        for k in reversed(range(degree)):
+            terms = [((1 - gain) * scale, total), (tails[k], r)]
+            terms += [(float(weights[k]), start)] if start else []
+            steps += level.relax(self.work if k else out, total, self.even, gain * scale, *terms)
+            total, scale = self.work, 1.0
+        return steps
+
+    def filter(self, vectors: Field, degrees: tuple[int, ...]) -> None:
+        """Inverse iteration, which leaves little but the low modes in each column."""
+        for degree in degrees:
+            Pass(vectors.layout, self.steps(vectors, vectors, degree))()
