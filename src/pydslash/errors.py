@@ -2,10 +2,13 @@
 
 import cmath
 import numbers
+import os
 from collections.abc import Collection, Iterable
+from pathlib import Path
 from typing import Any, TypeVar
 
 T = TypeVar("T")
+_LONGEST_CAUSE = 600
 
 
 class DslashError(Exception):
@@ -50,6 +53,12 @@ class ConvergenceError(DslashError):
         )
 
 
+def abridged(cause: str) -> str:
+    """A message that quotes its input, without the middle if that is long."""
+    half = _LONGEST_CAUSE // 2
+    return cause if len(cause) <= _LONGEST_CAUSE else f"{cause[:half]} ... {cause[-half:]}"
+
+
 def one_of(name: str, value: Any, choices: Collection[T]) -> T:
     """Return the choice that `value` spells, in any letter case."""
     for choice in choices:
@@ -82,3 +91,12 @@ def four_integers(name: str, values: Any) -> tuple[int, ...]:
     if len(entries) != 4 or not all(isinstance(entry, numbers.Integral) for entry in entries):
         raise InputError(f"{name} must be four whole numbers (x, y, z, t), not {values!r}")
     return tuple(map(int, entries))
+
+
+def as_path(value: Any) -> Path:
+    """Return `value` as a path, with ~ read as a shell reads it."""
+    if not isinstance(value, str | os.PathLike) or "\0" in os.fspath(value):
+        raise InputError(f"a path is needed, not {value!r}")
+    path = Path(os.path.expanduser(value))
+    # What is left of a ~ names no user, and must not be taken for one later.
+    return path.absolute() if str(path).startswith("~") else path

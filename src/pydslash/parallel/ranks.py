@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import contextlib
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cache
 from typing import Any, TypeVar
 
@@ -95,6 +95,12 @@ class Ranks:
             failure = error
         if first := next(filter(None, self.gather(failure)), None):
             raise failure or first
+
+    def on_first(self, action: Callable[[], T]) -> T:
+        """Rank 0 alone acts, and every rank gets its result or its error."""
+        with self.together():
+            results = [] if self.rank else [action()]
+        return self.gather(results)[0][0]
 
 
 def _from_launcher(what: str, default: int) -> int:
