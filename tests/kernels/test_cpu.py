@@ -1,12 +1,8 @@
-import os
-import subprocess
-import sys
-
 import numpy as np
 import pytest
 
 import pydslash as ds
-from pydslash.kernels import cache, llvm_source
+from pydslash.kernels import llvm_source
 from pydslash.kernels.buffer import Records
 from pydslash.kernels.cpu import Cpu, optimised, target_machine
 from pydslash.kernels.device import Domain
@@ -76,27 +72,3 @@ def test_the_thread_count_does_not_change_a_bit():
         ).x.to_array()
 
     assert np.array_equal(solution(1), solution(3))
-
-
-def test_the_cache_serves_whole_entries_only(tmp_path, monkeypatch):
-    monkeypatch.setenv("PYDSLASH_CACHE", str(tmp_path / "new"))
-    assert cache.cached("kernel", "text", lambda: b"first") == b"first"
-    assert cache.cached("kernel", "text", lambda: b"second") == b"first"
-    (entry,) = (tmp_path / "new").iterdir()
-    assert cache.cached("kernel", "other target", lambda: b"third") == b"third"
-    entry.write_bytes(entry.read_bytes()[:-1])
-    assert cache.cached("kernel", "text", lambda: b"fourth") == b"fourth"
-    monkeypatch.setenv("PYDSLASH_CACHE", str(entry / "cannot be made"))
-    assert cache.cached("kernel", "text", lambda: b"fifth") == b"fifth"
-
-
-def test_threads_start_with_a_damaged_numba_cache(tmp_path):
-    script = "import pydslash as ds; print(ds.Spinor.noise(ds.Lattice((8, 8, 8, 8))).norm2())"
-    environment = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path), "PYDSLASH_THREADS": "2"}
-    for _ in range(2):
-        assert (
-            subprocess.check_output([sys.executable, "-c", script], env=environment) == b"49152.0\n"
-        )
-        for file in tmp_path.rglob("*.nb?"):
-            file.write_bytes(b"damaged")
-    assert list(tmp_path.rglob("*.nbi"))

@@ -7,14 +7,27 @@ a damaged entry is compiled again. A cache that cannot be written only costs tim
 import contextlib
 import hashlib
 import os
+import tempfile
 import uuid
 from collections.abc import Callable
 from pathlib import Path
 
+from pydslash.errors import as_path
+
 
 def directory() -> Path:
-    base = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"))
-    return Path(os.environ.get("PYDSLASH_CACHE") or base / "pydslash")
+    base = os.environ.get("XDG_CACHE_HOME") or "~/.cache"
+    return as_path(os.environ.get("PYDSLASH_CACHE") or f"{base}/pydslash")
+
+
+def describe() -> str:
+    folder = directory()
+    try:
+        folder.mkdir(parents=True, exist_ok=True, mode=0o700)
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError as error:
+        return f"{folder}, which cannot be written ({error.strerror}): set PYDSLASH_CACHE"
+    return str(folder)
 
 
 def cached(name: str, key: str, build: Callable[[], bytes]) -> bytes:

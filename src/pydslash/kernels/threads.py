@@ -1,14 +1,23 @@
 """The threaded Numba loop that runs every CPU kernel."""
 
 import os
-from collections.abc import Callable
+import pickle
+import sys
 from functools import cache, partial
+from pathlib import Path
 from typing import Any
 
+import llvmlite
 import numba
 import numpy as np
 from llvmlite import ir
+from numba.core.compiler import CompileResult
+from numba.core.registry import cpu_target
+from numba.core.runtime import rtsys
+from numba.core.serialize import dumps
 from numba.extending import intrinsic
+
+from pydslash.kernels.cache import cached
 
 # OpenMP reads this when Numba starts it. By default idle threads spin for milliseconds, which on a
 # busy machine keeps the others from their cores and slows small kernels tenfold. Much less
@@ -61,17 +70,24 @@ def _share_tasks(entry: int, words: int, tasks: int, threads: int, counters: np.
 
 
 @cache
-def _compiled() -> Callable[..., None]:
-    try:
-        return numba.njit(_SIGNATURE, parallel=True, cache=True)(_share_tasks)
-    except Exception:  # Numba raises whatever it meets in a damaged or unwritable cache
-        return numba.njit(_SIGNATURE, parallel=True)(_share_tasks)
+def _compiled() -> CompileResult:
+    """Kept in our cache: Numba's own would run damaged code, or another node's after a race."""
+
+    def build() -> bytes:
+        (result,) = numba.njit(_SIGNATURE, parallel=True)(_share_tasks).overloads.values()
+        return dumps(result._reduce())
+
+    context = cpu_target.target_context
+    context.refresh()
+    rtsys.initialize(context)
+    versions = sys.version, numba.__version__, np.__version__, llvmlite.__version__
+    key = f"{versions} {context.codegen().magic_tuple()} {Path(__file__).read_bytes()!r}"
+    return CompileResult._rebuild(context, *pickle.loads(cached("threads", key, build)))
 
 
 def threaded(entry: int, words: int, tasks: int, threads: int) -> partial[None]:
     """A call that runs the kernel at `entry`, with the arguments at `words`, on all its tasks."""
     if numba.get_num_threads() != (usable := min(threads, numba.config.NUMBA_NUM_THREADS)):
         numba.set_num_threads(usable)
-    return partial(
-        _compiled(), entry, words, tasks, threads, np.zeros(threads * _SPACING, np.int64)
-    )
+    counters = np.zeros(threads * _SPACING, np.int64)
+    return partial(_compiled().entry_point, entry, words, tasks, threads, counters)
