@@ -100,6 +100,26 @@ def test_damage_is_found(tmp_path, name):
             ds.load_propagator(path)
 
 
+def test_hdf5_shows_a_changed_sign_or_attribute(tmp_path):
+    path = tmp_path / "prop.h5"
+    ds.save_propagator(solved(), path)
+    whole = path.read_bytes()
+    assert b"GCOL" not in whole  # the heap that HDF5 does not check
+    for number in (solved().to_array()[1, 0, 1, 2, 0, 1, 2, 0].real, solved().dirac.mass):
+        path.write_bytes(whole.replace(np.array(number).tobytes(), np.array(-number).tobytes(), 1))
+        with pytest.raises(ds.FileError, match=r"corrupt|damaged"):
+            ds.load_propagator(path)
+
+
+def test_a_dataset_that_claims_too_much_is_refused_before_allocating(tmp_path):
+    ds.save_propagator(solved(), tmp_path / "prop.h5")
+    with h5py.File(tmp_path / "prop.h5", "r+") as file:
+        del file["propagator"]
+        file.create_dataset("propagator", (6, 64, 64, 64, 4, 4, 3, 3), complex)
+    with pytest.raises(ds.FileError, match="claims 3,623,878,656 bytes"):
+        ds.load_propagator(tmp_path / "prop.h5")
+
+
 def test_what_a_file_leaves_unsaid_must_be_given(tmp_path):
     twisted = b"<FermBC>TWISTED_FERMBC</FermBC><boundary>1 1 1 -1</boundary>"
     path = chromas_file(tmp_path / "prop", header=twisted)

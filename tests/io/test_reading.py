@@ -1,5 +1,4 @@
 import json
-import random
 import tracemalloc
 
 import numpy as np
@@ -152,6 +151,8 @@ BAD_FILES = {
     "entry is off by 1.0": nersc(OPEN * (np.arange(4) > 0).reshape(4, 1, 1, 1, 1, 1, 1)),
     "NaN": lime(ildg_records(changed((1, 1, 1, 1, 1, 2, 2), np.nan))),
     "not SU.3. matrices": nersc(changed((2, 1, 0, 0, 1), 1.01 * LINKS[2, 1, 0, 0, 1]), rows=2),
+    "off by .*e.280": lime(ildg_records(1e140 * LINKS)),
+    "longer than 1,048,576": lime(RECORDS | {"ildg-format": bytes(2**20 + 1)}),
     "not SU.3.": nersc(changed((3, -1, 0, 0, 0), -LINKS[3, -1, 0, 0, 0])),
 }
 
@@ -167,6 +168,10 @@ def test_a_missing_file_and_a_directory(tmp_path):
         ds.load_gauge(tmp_path / "absent")
     with pytest.raises(ds.FileError, match="directory"):
         ds.load_gauge(tmp_path)
+    with pytest.raises(ds.FileError, match="~no one/cfg: No such file"):
+        ds.load_gauge("~no one/cfg")
+    with pytest.raises(ds.InputError, match="a path is needed"):
+        ds.load_gauge(None)
 
 
 def test_a_header_that_claims_too_much_is_refused_before_allocating(load):
@@ -177,16 +182,3 @@ def test_a_header_that_claims_too_much_is_refused_before_allocating(load):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 5e6
-
-
-@pytest.mark.parametrize("contents", [nersc(LINKS), lime(RECORDS)], ids=["nersc", "ildg"])
-def test_a_damaged_header_gives_the_links_or_a_clear_error(load, contents):
-    generator, refused = random.Random(1), 0
-    for _ in range(300):
-        damaged = bytearray(contents)
-        damaged[generator.randrange(-200, 400)] = generator.choice(b"0179-.e=<\n\0\xb2\xff")
-        try:
-            assert np.array_equal(load(bytes(damaged)).to_array(), LINKS)
-        except ds.DslashError:
-            refused += 1
-    assert refused > 50

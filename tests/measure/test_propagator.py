@@ -115,7 +115,7 @@ def test_mesons_with_momenta_equal_their_definition(prop, n):
 def test_the_saved_file_holds_the_propagator_and_what_made_it(prop, tmp_path):
     ds.save_propagator(prop, tmp_path / "prop.h5")
     with h5py.File(tmp_path / "prop.h5") as file:
-        assert (file.attrs["format"], file.attrs["format_version"]) == ("pydslash propagator", 1)
+        assert (file.attrs["format"], file.attrs["format_version"]) == (b"pydslash propagator", 1)
         assert (file.attrs["mass"], file.attrs["source"].tolist()) == (0.2, [3, 1, 4, 1])
         assert np.array_equal(file["propagator"], prop.to_array())
         assert np.array_equal(file["pion"], ds.meson(prop))

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from pydslash.errors import FileError, InputError, four_integers
+from pydslash.errors import FileError, InputError, as_path, four_integers
 from pydslash.gauge.gauge import Gauge, Origin
 from pydslash.io.output import about
 from pydslash.io.reader import read_links, readings
@@ -33,7 +33,7 @@ def load_gauge(
     its extents. A boundary sign that the writer folded into the links is taken out again, since
     the operator applies its own.
     """
-    file, ranks = Path(path).expanduser(), ranks_of(comm)
+    file, ranks = as_path(path), ranks_of(comm)
     with ranks.together(), about(file):
         possible = readings(file, None if dims is None else four_integers("dims", dims))
     failures = []
@@ -75,7 +75,7 @@ def _unfold_signs(links: Links) -> tuple[int, ...]:
     for mu in range(4):
         last = links.inside[mu].swapaxes(0, 3 - mu)[-1]
         at_edge = lattice.origin[mu] + lattice.local_dims[mu] == lattice.dims[mu]
-        negative = np.linalg.det(lattice.device.download(last[0, 0, 0])).real < 0
+        negative = np.linalg.slogdet(lattice.device.download(last[0, 0, 0])).sign.real < 0
         if any(lattice.ranks.gather(at_edge and negative)):
             folded.append(mu)
             if at_edge:

@@ -40,8 +40,13 @@ class StatedSums(NamedTuple):
         return " ".join(f"{word:08x}" for word in self.sums)
 
 
-def _words(data: np.ndarray, sites: np.ndarray) -> np.ndarray:
-    return data.view(data.dtype.str[0] + "u4").reshape(len(sites), -1)
+def _words(data: np.ndarray, rows: int) -> np.ndarray:
+    return data.view(data.dtype.str[0] + "u4").reshape(rows, -1)
+
+
+def word_sum(data: np.ndarray) -> int:
+    """Of the 32-bit words, modulo 2^32."""
+    return int(_words(data, 1).sum(dtype=np.uint32))
 
 
 def _rotated(words: np.ndarray, sites: np.ndarray) -> Sums:
@@ -55,10 +60,12 @@ def _rotated(words: np.ndarray, sites: np.ndarray) -> Sums:
 
 
 def _site_crcs(data: np.ndarray, sites: np.ndarray) -> Sums:
-    crcs = np.fromiter(map(zlib.crc32, _words(data, sites)), np.uint32)
+    crcs = np.fromiter(map(zlib.crc32, _words(data, len(sites))), np.uint32)
     return _rotated(crcs[:, None], sites)
 
 
-WORD_SUM = Checksum(lambda data, sites: (int(_words(data, sites).sum(dtype=np.uint32)),), np.add)
-ROTATED_WORDS = Checksum(lambda data, sites: _rotated(_words(data, sites), sites), np.bitwise_xor)
+WORD_SUM = Checksum(lambda data, sites: (word_sum(data),), np.add)
+ROTATED_WORDS = Checksum(
+    lambda data, sites: _rotated(_words(data, len(sites)), sites), np.bitwise_xor
+)
 SITE_CRCS = Checksum(_site_crcs, np.bitwise_xor)

@@ -6,6 +6,7 @@ The record's XML is Chroma's own header. The file's XML holds what pydslash know
 import html
 import json
 import math
+import re
 from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path
@@ -27,7 +28,7 @@ SITE = (4, 4, 3, 3)
 
 def _fermion_action(facts: Mapping[str, Any]) -> str:
     xml = elements(FermAct="UNKNOWN")
-    if "mass" in facts:
+    if facts.keys() >= {"mass", "csw", "anisotropy"}:
         (space, time), (xi0, nu) = facts["csw"], facts["anisotropy"]
         anisotropy = elements(anisoP=str(xi0 != 1 or nu != 1).lower(), t_dir=3, xi_0=xi0, nu=nu)
         xml = elements(FermAct="CLOVER" if space or time else "WILSON", Mass=facts["mass"])
@@ -103,7 +104,9 @@ def _chromas_facts(xml: str) -> dict[str, Any]:
         facts["source"] = [0, 0, 0, int(t)]
     if "<boundary>" in xml:  # other kinds than plain signs are left for the caller to give
         twisted = "TWIST" in (element(xml, "FermBC") or "")
-        facts["boundary"] = () if twisted else (element(xml, "boundary") or "").split()
+        signs = element(xml, "boundary") or ""
+        plain = not twisted and re.fullmatch(r"([+-]?[01]\s+){4}", f"{signs} ")
+        facts["boundary"] = signs.split() if plain else ()
     if kind := element(xml, "SourceType"):
         facts["source_description"] = kind.removesuffix("_SOURCE").lower()
     return facts
@@ -124,7 +127,7 @@ def stored_propagator(path: Path) -> StoredField:
         )
     try:
         facts = dict(json.loads(html.unescape(ours))) if ours else _chromas_facts(header)
-    except (TypeError, ValueError) as error:
+    except (RecursionError, TypeError, ValueError) as error:
         raise FileError(f"the propagator's header is malformed: {error}") from None
 
     def read(lattice: Lattice, out: np.ndarray) -> None:
@@ -133,4 +136,4 @@ def stored_propagator(path: Path) -> StoredField:
 
         read_slices(path, data.offset, dtype, SITE, lattice, site_numbers, checksum, take)
 
-    return StoredField(dims, facts, read)
+    return StoredField.checked(dims, facts, read)

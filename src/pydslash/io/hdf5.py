@@ -5,6 +5,7 @@ Rank 0 writes; the others send it their part, a time slice at a time. Each rank 
 
 import contextlib
 import datetime
+import math
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -13,12 +14,15 @@ from typing import Any
 import numpy as np
 
 from pydslash.errors import FileError
+from pydslash.io.checksums import WORD_SUM, StatedSums, word_sum
 from pydslash.io.output import about, whole_file
-from pydslash.io.stored import StoredField
+from pydslash.io.stored import StoredField, hexadecimal
 from pydslash.layout.lattice import Lattice
 from pydslash.version import __version__
 
 MAGIC = b"\x89HDF\r\n\x1a\n"
+LONGEST_DATASET = 2**20  # in bytes, of those beside the field
+MOST_COMPRESSED = 10  # a field may be this many times the size of its file
 Slices = Iterator[tuple[tuple[Any, ...], np.ndarray]]
 
 
@@ -28,6 +32,18 @@ def _arriving(lattice: Lattice, local_slice: Callable[[int], np.ndarray]) -> Sli
         for rank, piece in enumerate(lattice.ranks.collect(local_slice(t))):
             times, *space = lattice.box(rank)
             yield (times.start + t, *space), piece
+
+
+def set_attributes(file: Any, **attributes: Any) -> None:
+    """Text gets a fixed length. HDF5 keeps other text unchecked, and loops for ever on damage."""
+    for name, value in attributes.items():
+        file.attrs[name] = np.bytes_(value.encode()) if isinstance(value, str) else value
+
+
+def get_attributes(file: Any) -> dict[str, Any]:
+    """As plain Python values."""
+    values = {name: np.asarray(value).tolist() for name, value in file.attrs.items()}
+    return {name: v.decode() if isinstance(v, bytes) else v for name, v in values.items()}
 
 
 def write_result(
@@ -51,15 +67,19 @@ def write_result(
                 with (
                     whole_file(path, overwrite) as draft,
                     draft.open("wb+") as raw,
-                    h5py.File(raw, "w") as file,
+                    h5py.File(raw, "w", libver=("v110", "v110")) as file,  # which checks headers
                 ):
-                    file.attrs.update(attributes, pydslash_version=__version__, created=created)
+                    set_attributes(file, **attributes)
+                    set_attributes(file, pydslash_version=__version__, created=created)
                     file.update(datasets)
                     whole = file.create_dataset(
                         name, (*lattice.dims[::-1], *model.shape[3:]), model.dtype
                     )
+                    checksum = 0
                     for place, piece in slices:
                         whole[place] = piece
+                        checksum += word_sum(piece)
+                    set_attributes(file, checksum=f"{checksum % 2**32:08x}")
         except FileError:
             deque(slices, maxlen=0)  # the other ranks are still sending
             raise
@@ -78,23 +98,36 @@ def _opened(path: Path) -> Iterator[Any]:
             raise FileError(f"the HDF5 file is damaged or incomplete: {error}") from None
 
 
+def _numbers(file: Any, name: str, most_bytes: int) -> Any:
+    """A dataset, which may claim any size, since HDF5 fills in what was never written."""
+    dataset = file[name]
+    if not getattr(dataset, "shape", None) or dataset.dtype.kind not in "iufc":
+        raise FileError(f"{name} is not an array of numbers")
+    if (size := math.prod(dataset.shape) * dataset.dtype.itemsize) > most_bytes:
+        raise FileError(f"the dataset {name} claims {size:,} bytes, of at most {most_bytes:,}")
+    return dataset
+
+
 def stored_result(
     path: Path, format: str, datasets: Sequence[str], name: str, site: tuple[int, ...]
 ) -> StoredField:
     """The field `name`, of shape `site` on each site. Its facts are attributes and `datasets`."""
     with _opened(path) as file:
-        if file.attrs.get("format") != format:
+        facts = get_attributes(file)
+        if facts.get("format") != format:
             raise FileError(f"this HDF5 file is not a {format}")
-        facts = {key: np.asarray(value).tolist() for key, value in file.attrs.items()}
-        facts |= {key: file[key][()] for key in datasets}
-        shape = file[name].shape
+        facts |= {key: _numbers(file, key, LONGEST_DATASET)[()].tolist() for key in datasets}
+        shape = _numbers(file, name, MOST_COMPRESSED * path.stat().st_size).shape
     if shape[4:] != site:
         raise FileError(f"the dataset {name} has the shape {shape}, not one that ends in {site}")
+    stated = StatedSums(WORD_SUM, (hexadecimal("checksum", str(facts.get("checksum", ""))),))
 
     def read(lattice: Lattice, out: np.ndarray) -> None:
-        times, *space = lattice.box()
+        (times, *space), pieces = lattice.box(), []
         with lattice.ranks.together(), about(path), _opened(path) as file:
             for local, t in enumerate(range(times.start, times.stop)):
-                out[local] = file[name][t, *space]
+                out[local] = piece = file[name][t, *space].astype(complex, copy=False)
+                pieces.append((word_sum(piece),))
+        stated.verify(lattice.ranks, pieces)
 
-    return StoredField(shape[3::-1], facts, read)
+    return StoredField.checked(shape[3::-1], facts, read)

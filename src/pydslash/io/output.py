@@ -8,7 +8,7 @@ import uuid
 from collections.abc import Iterator
 from pathlib import Path
 
-from pydslash.errors import FileError
+from pydslash.errors import FileError, abridged
 
 
 @contextlib.contextmanager
@@ -17,7 +17,8 @@ def about(path: Path) -> Iterator[None]:
     try:
         yield
     except FileError as error:
-        raise FileError(f"{path}: {str(error).removeprefix(f'{path}: ')}") from None
+        cause = str(error).removeprefix(f"{path}: ")
+        raise FileError(f"{path}: {abridged(cause)}") from None
     except OSError as error:
         raise FileError(f"{path}: {os.strerror(error.errno) if error.errno else error}") from None
 

@@ -74,12 +74,14 @@ def write_records(
     """Collective. `frame` is not, and its first part has one length whatever the checksum."""
     ranks, offset, pieces = lattice.ranks, len(frame((0, 0))[0]), []
     with ranks.together(), contextlib.ExitStack() as stack:
-        draft = path
-        with ranks.together(), about(path):
-            if ranks.rank == 0:
+
+        def new_draft() -> Path:
+            with about(path):
                 draft = stack.enter_context(whole_file(path, overwrite))
                 draft.touch()
-        draft = ranks.gather(draft)[0]
+            return draft
+
+        draft = ranks.on_first(new_draft)
         with ranks.together(), about(path):
             if not draft.exists():
                 raise FileError(f"rank {ranks.rank} does not share this directory with rank 0")

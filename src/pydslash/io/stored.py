@@ -75,6 +75,14 @@ class StoredField(NamedTuple):
     facts: Mapping[str, Any]
     read: Callable[[Lattice, np.ndarray], None]
 
+    @classmethod
+    def checked(
+        cls, dims: Extents, facts: Mapping[str, Any], read: Callable[[Lattice, np.ndarray], None]
+    ) -> "StoredField":
+        from pydslash.io.facts import checked_facts  # pydantic is slow to import
+
+        return cls(dims, checked_facts(facts, dims), read)
+
 
 class Summary(NamedTuple):
     """What a header is written from."""
