@@ -73,6 +73,7 @@ def test_a_run_file_means_the_same_however_it_is_typed_and_saved(read):
     assert run.physics.action.boundary == (1, 0.6 + 0.8j, 0, -1)
     assert run.physics.measure.meson_gammas == [7, 15]
     assert read(TYPED.replace("\n", "\r\n"), "utf-8-sig") == run
+    assert read(TYPED.replace("\n", "\r")) == run
     with pytest.raises(ds.FileError, match="saved as UTF-8"):
         read(FULL, "utf-16")
 
@@ -121,8 +122,36 @@ def test_files_are_found_beside_the_run_file_in_the_order_of_the_chain(tmp_path)
         (LEAST.replace("0.12", "[0.1, 0.1]"), "action.kappa: 0.1 is listed twice"),
         (LEAST.replace("0.12", "nan"), "finite"),
         ("", "gauge is missing"),
+        (LEAST.replace("cfg.*", r"data\cfg.*"), "line 2.*write a path with /"),
+        (LEAST.replace("cfg.*", r"data\new"), r"gauge.files\[1\]: write a path with /"),
+        (LEAST.replace('"cfg.*"', "\u201ccfg.*\u201d"), "straight quotes"),
+        (LEAST.replace('"', ""), r"in 'files = cfg.\*'; put text in quotes"),
+        (LEAST + "[compute]\ngrid = 1x1x1x2", "put text in quotes"),
+        (LEAST + "[measure]\nnucleon = True", "lower case"),
+        (LEAST.replace("0.12", "0,12"), "decimal point"),
+        (LEAST.replace("0.12", "\u22120.12"), "plain minus"),
     ],
 )
 def test_a_mistake_is_named(read, text, message):
     with pytest.raises(ds.InputError, match=message):
         read(text)
+
+
+PAST_A_LIMIT = {
+    "at most 262,144 characters": LEAST + "#" * 2**18,
+    "more than 16 parts": "a." * 100_000 + "a = 1",
+    "nested too deeply": "a = " + "[" * 100_000,
+    "digits": "version = 0x" + "f" * 100_000,
+    "1 to 1,024 characters": LEAST.replace("cfg.*", "*/" * 3000),
+    "at most twice": LEAST.replace("cfg.*", "**/" * 100),
+    "100,001 tasks": LEAST + "[source]\nkind = 'noise'\ncount = 100_001\nblock = 1",
+    "unknown channel": LEAST + "[measure]\nmesons = [" + "'x'," * 60_000 + "]",
+    "unknown key": LEAST + "k" * 100_000 + " = 1",
+}
+
+
+@pytest.mark.parametrize("cause", PAST_A_LIMIT)
+def test_a_file_past_a_limit_is_refused_in_few_words(read, cause):
+    with pytest.raises(ds.DslashError, match=cause) as refusal:
+        read(PAST_A_LIMIT[cause])
+    assert len(str(refusal.value)) < 1000

@@ -5,6 +5,7 @@ equal. `Solver` and `Compute` change them by no more than the tolerance.
 """
 
 import unicodedata
+from collections import Counter
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
@@ -33,12 +34,14 @@ from pydslash.runs.spelling import (
     Vectors,
     Whole,
     Word,
+    nameable,
     suggestion,
 )
 from pydslash.solvers.strategy import checked_options
 from pydslash.wilson import action
 
 POINT_SINK, SMEARED_SINK = "point", "smeared"
+MOST_TASKS = 100_000  # on one configuration
 
 
 class Section(BaseModel):
@@ -164,7 +167,7 @@ def _plain_name(name: str) -> str:
         raise ValueError(
             f"a name is a letter and up to 23 more letters, digits, spaces, _ or -, not {name!r}"
         )
-    return name
+    return nameable(name)
 
 
 class _Source(Section):
@@ -280,15 +283,21 @@ class Physics(Section):
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
-        names = [source.name.casefold() for source in self.source]
-        if repeated := [name for name in names if names.count(name) > 1]:
+        names = Counter(source.name.casefold() for source in self.source)
+        momenta = set(self.measure.momenta)
+        if repeated := [name for name, times in names.items() if times > 1]:
             raise ValueError(f"two sources are called {repeated[0]!r}: give each its own name")
+        if (tasks := sum(-(-source.count // source.block) for source in self.source)) > MOST_TASKS:
+            raise ValueError(
+                f"the sources make {tasks:,} tasks on each configuration, of at most "
+                f"{MOST_TASKS:,}: give them a larger block"
+            )
         for source in self.source:
             if isinstance(source, Noise) and not self.measure.loops:
                 raise ValueError(f"source {source.name!r} measures nothing: give measure.loops")
             if not (isinstance(source, Noise) or self.measure.mesons or self.measure.nucleon):
                 raise ValueError(f"source {source.name!r} measures nothing: give measure.mesons")
-            if isinstance(source, Wall | Momentum) and source.carried not in self.measure.momenta:
+            if isinstance(source, Wall | Momentum) and source.carried not in momenta:
                 raise ValueError(
                     f"the hadrons of source {source.name!r} have the momentum "
                     f"{list(source.carried)}: add it to measure.momenta"

@@ -3,7 +3,6 @@
 import glob
 import os
 import re
-import tomllib
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,23 +10,21 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, ValidationError, model_validator
 
-from pydslash.errors import FileError, InputError
+from pydslash.errors import FileError, InputError, abridged, as_path
 from pydslash.gauge.ensemble import RECORD
-from pydslash.io.output import about
 from pydslash.runs.parameters import Action, Compute, Measure, Physics, Section, Solver, Source
-from pydslash.runs.spelling import Count, Four, Several, Tables
-
-Text = Annotated[str, Field(min_length=1)]
+from pydslash.runs.spelling import Count, Four, PathText, Several, Tables
+from pydslash.runs.toml import read_toml
 
 
 class Ensemble(Section):
-    files: Annotated[Several[Text], Field(min_length=1)]
+    files: Annotated[Several[PathText], Field(min_length=1)]
     dims: Four[Count] | None = None
 
 
 class _Document(Section):
     version: Literal[1] = 1
-    output: Text | None = None
+    output: PathText | None = None
     gauge: Ensemble
     action: Action
     source: Tables[Source] | None = None
@@ -101,19 +98,14 @@ def chain_order(name: str) -> list[str | int]:
 
 
 def read_run_file(path: str | os.PathLike[str]) -> RunFile:
-    file = Path(path).expanduser()
+    file = as_path(path)
+    given = read_toml(file)
     try:
-        with about(file):
-            given = tomllib.loads(file.read_text(encoding="utf-8-sig"))
         document = _Document.model_validate(given)
         parts = {key: getattr(document, key) for key in given.keys() & Physics.model_fields}
         physics = Physics(**parts, tol=document.solver.tol)
-    except UnicodeDecodeError:
-        raise FileError(f"{file}: a run file must be TOML text, saved as UTF-8") from None
-    except tomllib.TOMLDecodeError as error:
-        raise InputError(f"{file}: this is not valid TOML: {error}") from None
     except ValidationError as error:
-        lines = dict.fromkeys(f"{file}: {line}" for line in _complaints(error))
+        lines = dict.fromkeys(f"{file}: {abridged(line)}" for line in _complaints(error))
         raise InputError("\n".join(lines)) from None
     folder = file.absolute().parent
     output = folder / os.path.expanduser(document.output or f"{file.stem}.results")
