@@ -1,4 +1,5 @@
 import json
+import os
 import resource
 import subprocess
 import sys
@@ -44,6 +45,43 @@ def test_info_with_extents_as_people_type_them(dslash, tmp_path, dims):
     assert facts["link_trace"] == pytest.approx(np.trace(LINKS, axis1=-2, axis2=-1).real.mean() / 3)
 
 
+@pytest.mark.parametrize(
+    ("home", "folder"),
+    [
+        ("{}", "~/données β [6]"),
+        ("elsewhere", "~no one"),
+        ("{}", os.fsdecode(b"caf\xe9 $1")),
+    ],
+)
+def test_every_command_takes_odd_paths_capitals_and_windows_line_ends(
+    dslash, tmp_path, monkeypatch, home, folder
+):
+    monkeypatch.setenv("HOME", home.format(tmp_path))
+    place = tmp_path / folder.removeprefix("~/")
+
+    def succeeds(line):
+        status, printed, errors = dslash("", *(w.format(folder) for w in f"{line}\r".split(" ")))
+        assert status == 0, errors
+        return printed
+
+    succeeds("Generate {} --DIMS 2X2x2x8 --beta 5.7 --count 4 --thermalisation 2 --start Hot")
+    first = min(place.glob("*.nersc")).name
+    succeeds(f"convert {{}}/{first} {{}}/é.ILDG --Bits 64")
+    assert succeeds("info {}/é.ILDG ").splitlines()[0].split() == ["format", "ILDG"]
+    pion = json.loads(succeeds("propagator {}/é.ILDG --kappa .12 --out={}/é.h5 --json"))["pion"]
+    assert ds.meson(ds.load_propagator(place / "é.h5")).tolist() == pion
+    text = '[gauge]\r\nfiles = "*.nersc"\r\n[action]\r\nkappa = 0.12\r\n[source]\r\nname = "Zoë"'
+    (place / "é.toml").write_text(text, "utf-8-sig")
+    succeeds("run {}/é.toml --grid 1x1x1x1 --memory 1gb --device CPU")
+    succeeds("analyze {}/é.toml --channel Pion --fit 1-2 --csv {}/é.csv")
+    assert ds.load_results(place / "é.toml").correlator()[0] == pytest.approx(pion, rel=1e-7)
+    assert "Zoë" in (place / "é.csv").read_text("utf-8")
+    succeeds(
+        "roofline --dims 2x2x2x2 --sources 1 --precision Single --seconds 1e-4 --out {}/é.json"
+    )
+    assert json.loads((place / "é.json").read_text())["dims"] == [2, 2, 2, 2]
+
+
 def test_propagator_gives_what_python_gives(dslash):
     line = (
         "propagator cfg --mass -0.5 --csw 1 --source 1,0,5,3 --boundary -1,0.6+0.8i,0,i --solver CG"
@@ -57,7 +95,7 @@ def test_propagator_gives_what_python_gives(dslash):
     assert document["solve_seconds"] > 0
     with h5py.File("prop.h5") as file:
         assert file["pion"][:].tolist() == document["pion"]
-        assert file.attrs["gauge_checksum"] in dslash("info cfg")[1]
+        assert file.attrs["gauge_checksum"].decode() in dslash("info cfg")[1]
     assert f"{document['pion'][2]:.10e}" in dslash(f"{line} --out prop.h5 --overwrite")[1]
 
 

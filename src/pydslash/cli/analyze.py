@@ -1,7 +1,7 @@
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-from typer import Argument, Option
+from typer import Option
 
 import pydslash as ds
 from pydslash.cli import options
@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 def analyze(
     results: Annotated[
         Path,
-        Argument(metavar="RESULTS", help="The folder that `dslash run` made, or its run file."),
+        options.path_argument("RESULTS", "The folder that `dslash run` made, or its run file."),
     ],
     bin_size: Annotated[
         int, Option("--bin", min=1, metavar="N", help="Configurations in a jackknife bin.")
@@ -33,17 +33,16 @@ def analyze(
         list[str] | None, Option(metavar="NAME", help="Only this channel; may be repeated.")
     ] = None,
     plot: Annotated[
-        Path | None, Option(metavar="FILE", help="Plot the effective masses: .png, .pdf or .svg.")
+        Path | None, options.path_option("FILE", "Plot the effective masses: .png, .pdf or .svg.")
     ] = None,
-    csv: Annotated[Path | None, Option(metavar="FILE", help="Write the fits as CSV.")] = None,
+    csv: Annotated[Path | None, options.path_option("FILE", "Write the fits as CSV.")] = None,
     slices_csv: Annotated[
-        Path | None, Option(metavar="FILE", help="Write correlators and effective masses as CSV.")
+        Path | None, options.path_option("FILE", "Write correlators and effective masses as CSV.")
     ] = None,
     overwrite: options.Overwrite = False,
     as_json: options.Json = False,
 ) -> None:
     """Fit the masses in a run's results, with jackknife errors."""
-    from pydslash.io.output import check_writable
     from pydslash.measure.plots import plot_format
     from pydslash.measure.statistics import FitError
     from pydslash.parallel.launcher import launched
@@ -52,11 +51,8 @@ def analyze(
     if launched()[1]:  # under mpirun, there is work for one rank only
         return
     writers = (Spectrum.plot, plot), (Spectrum.write_fits, csv), (Spectrum.write_slices, slices_csv)
-    outputs = [(write, path.expanduser()) for write, path in writers if path]
-    if len({path.resolve() for _, path in outputs}) < len(outputs):
-        raise ds.InputError("--plot, --csv and --slices-csv need a file each")
-    for _, path in outputs:
-        check_writable(path, overwrite)
+    outputs = [(write, path) for write, path in writers if path]
+    options.check_outputs((plot, csv, slices_csv), overwrite)
     if plot:
         plot_format(plot)
     windows = dict(map(_window, fit or ()))

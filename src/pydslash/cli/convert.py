@@ -1,7 +1,7 @@
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Option
 
 import pydslash as ds
 from pydslash.cli import options
@@ -11,7 +11,7 @@ from pydslash.parallel.grid import spelled
 
 def convert(
     file: options.GaugeFile,
-    out: Annotated[Path, Argument(metavar="OUT", help="The file to write.")],
+    out: Annotated[Path, options.path_argument("OUT", "The file to write.")],
     format: Annotated[
         str | None,
         Option(
@@ -31,19 +31,21 @@ def convert(
 ) -> None:
     """Verify a gauge file and write its links in another format."""
     from pydslash.io.writer import choose_writer
+    from pydslash.parallel.ranks import ranks_of
 
     writer, bits = choose_writer(out, format, bits)
-    options.check_output(out, file, overwrite)
+    ranks_of().on_first(lambda: options.check_outputs([out], overwrite, file))
     gauge = ds.load_gauge(
         file, grid=options.integers("--grid", grid), dims=options.integers("--dims", dims)
     )
     gauge.save(out, format, bits, overwrite)
     origin = gauge.origin
     assert origin is not None
+    folded = ["xyzt"[mu] for mu in origin.folded_signs]
     notes = [
-        f"the sign folded into the last {'xyzt'[mu]} links was taken out: the code that reads "
-        f"{out} must make quarks antiperiodic in {'xyzt'[mu]} itself"
-        for mu in origin.folded_signs
+        f"the sign folded into the last {axis} links was taken out: the code that reads "
+        f"{out} must make quarks antiperiodic in {axis} itself"
+        for axis in folded
     ]
     if gauge.open_boundary:
         notes.append(
@@ -56,7 +58,7 @@ def convert(
     if as_json:
         kept = {
             "dims": gauge.lattice.dims,
-            "folded_signs": ["xyzt"[mu] for mu in origin.folded_signs],
+            "folded_signs": folded,
             "open_boundary": gauge.open_boundary,
         }
         print_json({"path": str(out), **facts, **kept, "notes": notes})

@@ -40,7 +40,7 @@ tol = 1e-8
 
 def demo(
     out: Annotated[
-        Path, Option(metavar="DIR", help="A new folder; if it exists, a number is added.")
+        Path, options.path_option("DIR", "A new folder; if it exists, a number is added.")
     ] = _FOLDER,
     dims: Annotated[str, Option(metavar="X,Y,Z,T", help="The lattice.")] = "8,8,8,16",
     count: Annotated[int, Option(min=4, help="The number of configurations.")] = 32,
@@ -52,11 +52,8 @@ def demo(
     from pydslash.runs.runfile import storable
     from pydslash.runs.spectrum import Spectrum
 
-    lattice, made = ds.Lattice(options.listed("--dims", dims, int), device), None
-    with lattice.ranks.together():
-        if lattice.rank == 0:
-            made = _new_folder(out.expanduser())
-    folder = next(filter(None, lattice.ranks.gather(made)))
+    lattice = ds.Lattice(options.listed("--dims", dims, int), device)
+    folder = lattice.ranks.on_first(lambda: _new_folder(out))
     print_note(f"1/3 Generating {count} configurations of {spelled(lattice.dims)} at beta {_BETA}")
     with progress_bar("Heatbath") as progress:
         generate(

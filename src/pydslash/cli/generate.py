@@ -1,14 +1,14 @@
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Option
 
 from pydslash.cli import options
 from pydslash.cli.display import print_json, print_table, progress_bar
 
 
 def generate(
-    folder: Annotated[Path, Argument(metavar="DIR", help="Where the ensemble is, or will be.")],
+    folder: Annotated[Path, options.path_argument("DIR", "Where the ensemble is, or will be.")],
     dims: Annotated[str, Option(metavar="X,Y,Z,T", help="The lattice's extents.")],
     beta: Annotated[float, Option(help="The coupling of the Wilson gauge action.")],
     count: Annotated[int, Option(help="How many configurations DIR should hold in the end.")] = 1,

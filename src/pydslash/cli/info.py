@@ -9,6 +9,7 @@ def info(file: options.GaugeFile, dims: options.Dims = None, as_json: options.Js
     gauge = ds.load_gauge(file, dims=options.integers("--dims", dims))
     origin = gauge.origin
     assert origin is not None
+    folded = ["xyzt"[mu] for mu in origin.folded_signs]
     facts = {
         "format": origin.format,
         "dims": gauge.lattice.dims,
@@ -17,18 +18,17 @@ def info(file: options.GaugeFile, dims: options.Dims = None, as_json: options.Js
         "plaquette": gauge.plaquette(),
         "link_trace": origin.link_trace,
         "su3_defect": gauge.links.quality.defect,
-        "folded_signs": ["xyzt"[mu] for mu in origin.folded_signs],
+        "folded_signs": folded,
         "open_boundary": gauge.open_boundary,
     }
     if as_json:
         print_json(facts)
         return
-    folded = ", ".join("xyzt"[mu] for mu in origin.folded_signs)
     facts |= {
         "dims": spelled(gauge.lattice.dims),
         "checksum": f"{origin.checksum} (verified)" if origin.checksum else "none in the file",
         "su3_defect": f"{facts['su3_defect']:.1e}",
-        "folded_signs": f"{folded} (taken out on loading)" if folded else "none",
+        "folded_signs": f"{', '.join(folded)} (taken out on loading)" if folded else "none",
         "open_boundary": "in t (the last time links are zero)" if gauge.open_boundary else "none",
     }
     print_facts({name.replace("_", " "): value for name, value in facts.items()})

@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import sys
 from typing import Annotated
 
 import typer
@@ -31,7 +32,11 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
-    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+    context_settings={
+        "help_option_names": ["-h", "--help"],
+        "max_content_width": 100,
+        "token_normalize_func": str.lower,
+    },
 )
 for command in (
     demo.demo,
@@ -71,12 +76,16 @@ def _options(
 
 
 def main() -> None:
+    # A script with Windows line ends leaves a carriage return after each line's last word.
+    words = [word.removesuffix("\r") for word in sys.argv[1:] if word != "\r"]
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a path may hold any bytes
     try:
         with contextlib.ExitStack() as stack:
             if launched()[1]:  # rank 0 speaks for the job
                 stack.enter_context(contextlib.redirect_stdout(io.StringIO()))
                 stack.enter_context(contextlib.redirect_stderr(io.StringIO()))
-            typer.main.get_command(app)(prog_name="dslash")
+            typer.main.get_command(app)(words, prog_name="dslash")
     except pydslash.DslashError as error:
         fail(f"dslash: {error}")
     except MemoryError as error:

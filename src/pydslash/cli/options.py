@@ -1,19 +1,28 @@
 """Options that several commands share, and lists of numbers as people type them."""
 
-from collections.abc import Callable
+import os
+from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import Annotated, TypeVar
+from typing import Annotated, Any, TypeVar
 
 from typer import Argument, Option
 
-from pydslash.errors import FileError, InputError
+from pydslash.errors import FileError, InputError, as_path
 from pydslash.typed import entries
 
 T = TypeVar("T")
 
+
+def path_argument(metavar: str, help: str) -> Any:
+    return Argument(metavar=metavar, help=help, parser=as_path)
+
+
+def path_option(metavar: str, help: str) -> Any:
+    return Option(metavar=metavar, help=help, parser=as_path)
+
+
 GaugeFile = Annotated[
-    Path,
-    Argument(metavar="FILE", help="A NERSC, ILDG, SciDAC, MILC, openQCD or DDalphaAMG gauge file."),
+    Path, path_argument("FILE", "A NERSC, ILDG, SciDAC, MILC, openQCD or DDalphaAMG gauge file.")
 ]
 Device = Annotated[str, Option(metavar="cpu|cuda", help="Where to compute.")]
 Dims = Annotated[
@@ -39,14 +48,17 @@ def integers(name: str, text: str | None) -> tuple[int, ...] | None:
     return None if text is None else listed(name, text, int)
 
 
-def check_output(out: Path, gauge_file: Path, overwrite: bool) -> None:
-    """Refuse an output before the work for it begins, and never let it replace the input."""
+def check_outputs(
+    outputs: Iterable[Path | None], overwrite: bool, gauge_file: Path | None = None
+) -> None:
+    """Refuse outputs before the work for them begins, and never let one replace the input."""
     from pydslash.io.output import about, check_writable
-    from pydslash.parallel.ranks import ranks_of
 
-    out, gauge_file, ranks = out.expanduser(), gauge_file.expanduser(), ranks_of()
-    with ranks.together(), about(out):
-        if ranks.rank == 0:
-            if out.exists() and gauge_file.exists() and out.samefile(gauge_file):
+    paths = list(filter(None, outputs))
+    if len(set(map(os.path.realpath, paths))) < len(paths):
+        raise InputError("two outputs name the same file")
+    for path in paths:
+        with about(path):
+            if gauge_file and path.exists() and gauge_file.exists() and path.samefile(gauge_file):
                 raise FileError("the output names the gauge file")
-            check_writable(out, overwrite)
+        check_writable(path, overwrite)

@@ -35,9 +35,8 @@ def propagator(
     ] = None,
     out: Annotated[
         Path | None,
-        Option(
-            metavar="FILE",
-            help="Save the propagator: as HDF5, or for Chroma if FILE ends in .lime.",
+        options.path_option(
+            "FILE", "Save the propagator: as HDF5, or for Chroma if FILE ends in .lime."
         ),
     ] = None,
     overwrite: options.Overwrite = False,
@@ -45,16 +44,14 @@ def propagator(
 ) -> None:
     """Solve for a point-source propagator, and print its pion correlator."""
     from pydslash.mrhs.solve import MAX_ITERATIONS
+    from pydslash.parallel.ranks import ranks_of
     from pydslash.solvers.strategy import checked_options
     from pydslash.wilson.action import Action
 
-    phases, site = (
-        options.listed("--boundary", boundary, phase),
-        options.listed("--source", source, int),
-    )
+    phases = options.listed("--boundary", boundary, phase)
+    site = options.listed("--source", source, int)
     Action.of(kappa, mass, csw, None, phases, cf)  # mistakes should not wait for a large file
-    if out:
-        options.check_output(out, file, overwrite)
+    ranks_of().on_first(lambda: options.check_outputs([out], overwrite, file))
     limit = MAX_ITERATIONS if max_iterations is None else max_iterations
     checked_options(tol, solver, "auto", limit)
     gauge = ds.load_gauge(
@@ -69,10 +66,10 @@ def propagator(
         if out:
             ds.save_propagator(prop, out, overwrite=overwrite)
     finally:  # a full disk should not cost the correlator too
-        report(prop, as_json)
+        _report(prop, as_json)
 
 
-def report(prop: "ds.Propagator", as_json: bool) -> None:
+def _report(prop: "ds.Propagator", as_json: bool) -> None:
     pion, dirac, lattice = ds.meson(prop), prop.dirac, prop.x.lattice
     if as_json:
         solve = {

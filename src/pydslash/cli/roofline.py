@@ -8,7 +8,7 @@ from typer import Option
 import pydslash as ds
 from pydslash.cli import options
 from pydslash.cli.display import print_facts, print_json, print_table, progress_bar
-from pydslash.errors import one_of, real_number, whole_number
+from pydslash.errors import real_number, whole_number
 from pydslash.parallel.grid import spelled
 
 if TYPE_CHECKING:
@@ -29,16 +29,17 @@ def roofline(
     seconds: Annotated[float, Option(help="The time to spend on each measurement.")] = 0.5,
     device: options.Device = "cpu",
     grid: options.Grid = None,
-    out: Annotated[Path | None, Option(metavar="FILE", help="Write the figures as JSON.")] = None,
+    out: Annotated[Path | None, options.path_option("FILE", "Write the figures as JSON.")] = None,
     plot: Annotated[
-        Path | None, Option(metavar="FILE", help="Draw them, as .pdf, .svg or .png.")
+        Path | None, options.path_option("FILE", "Draw them, as .pdf, .svg or .png.")
     ] = None,
     overwrite: options.Overwrite = False,
     as_json: options.Json = False,
 ) -> None:
     """Measure this machine's ceilings, and time the Dslash against them."""
-    from pydslash.io.output import check_writable, whole_file
+    from pydslash.io.output import whole_file
     from pydslash.layout.storage import checked_precision
+    from pydslash.measure.plots import plot_format
     from pydslash.roofline.ceilings import measure_ceilings
     from pydslash.roofline.kernels import time_kernels
 
@@ -46,16 +47,12 @@ def roofline(
     counts = [
         whole_number("--sources", n, least=1) for n in options.listed("--sources", sources, int)
     ]
-    picture = one_of("the ending of --plot", plot.suffix[1:], ("pdf", "svg", "png")) if plot else ""
-    if out and plot and out.resolve() == plot.resolve():
-        raise ds.InputError("--out and --plot name the same file")
+    picture = plot_format(plot) if plot else ""
     real_number("--seconds", seconds, positive=True)
     lattice = ds.Lattice(
         options.listed("--dims", dims, int), device, grid=options.integers("--grid", grid)
     )
-    with lattice.ranks.together():
-        for path in filter(None, (out, plot) if lattice.rank == 0 else ()):
-            check_writable(path, overwrite)
+    lattice.ranks.on_first(lambda: options.check_outputs((out, plot), overwrite))
     timings = []
     with progress_bar("Timing") as progress:
         ceilings = measure_ceilings(lattice, seconds)
@@ -98,28 +95,18 @@ def _print(title: str, ceilings: "Ceilings", timings: "list[Timing]") -> None:
         }
     )
     print()
-    print_table(
-        (
-            "precision",
-            "links",
-            "sources",
-            "GFLOP/s",
-            "flop/byte",
-            "GB/s",
-            "reuse",
-            "of roof",
-            "of copy",
-        ),
-        (
-            (
-                *(t.precision, t.compression, t.sources, f"{t.gflops:.1f}", f"{t.intensity:.2f}"),
-                *(
-                    f"{t.bandwidth:.1f}",
-                    f"{t.reuse:.1f}",
-                    f"{t.share_of_roof:.0%}",
-                    f"{t.share_of_copy:.0%}",
-                ),
-            )
-            for t in timings
-        ),
-    )
+    rows = [
+        {
+            "precision": timing.precision,
+            "links": timing.compression,
+            "sources": timing.sources,
+            "GFLOP/s": f"{timing.gflops:.1f}",
+            "flop/byte": f"{timing.intensity:.2f}",
+            "GB/s": f"{timing.bandwidth:.1f}",
+            "reuse": f"{timing.reuse:.1f}",
+            "of roof": f"{timing.share_of_roof:.0%}",
+            "of copy": f"{timing.share_of_copy:.0%}",
+        }
+        for timing in timings
+    ]
+    print_table(list(rows[0]), (list(row.values()) for row in rows))

@@ -1,14 +1,14 @@
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Option
 
 from pydslash.cli import options, pool
 from pydslash.cli.display import print_note
 
 
 def run(
-    file: Annotated[Path, Argument(metavar="RUN.toml", help="The run file; see docs/runs.md.")],
+    file: Annotated[Path, options.path_argument("RUN.toml", "The run file; see docs/runs.md.")],
     device: Annotated[
         str | None, Option(metavar="cpu|cuda", help="Where to compute. [default: the run file's]")
     ] = None,
