@@ -1,5 +1,6 @@
 """Real managers, workers and solves. A frozen child holds a task open while a fault strikes."""
 
+import asyncio
 import json
 import os
 import shutil
@@ -16,6 +17,8 @@ import pydslash as ds
 from pydslash.manager.client import ManagerClient
 from pydslash.manager.credentials import Credentials
 from pydslash.manager.errors import ManagerError
+from pydslash.manager.server import serving
+from pydslash.manager.submission import prepare
 from pydslash.runs.running import RunError
 from tests import commands
 from tests.manager.cluster import (
@@ -74,6 +77,10 @@ def test_two_clients_unequal_workers_a_late_joiner_and_the_commands(tmp_path, ne
         page = cluster.command("status").stdout
         assert f"Submission {huge} waits, since no worker can hold a task, which needs 64" in page
         assert cluster.client.status(wide)["obstacle"]
+        reports = []
+        with pytest.raises(ManagerError, match="has not ended"):
+            cluster.client.wait(huge, timeout=0.3, report=reports.append)
+        assert len(reports) <= 3  # the manager holds the request, so the client need not poll
 
         ada = ManagerClient(cluster.place, "ada").submit(runs["ada"])
         child = cluster.freeze_task("small")
@@ -238,6 +245,19 @@ def test_a_task_of_two_ranks_and_their_end_with_the_worker(tmp_path, new_run, ex
         cluster.await_workers("node")
         finish(cluster, cluster.client.submit(run_file, ranks=2))
     assert_close(results_of(run_file), expected)
+
+
+def test_a_waiting_client_is_answered_when_its_submission_ends(tmp_path, new_run):
+    async def answer():
+        async with serving(tmp_path / "manager") as manager:
+            number = manager.on_submit(client="ada", **prepare(new_run("waited")))
+            waiting = asyncio.create_task(manager.on_wait(number, seconds=10 * PATIENCE))
+            await asyncio.sleep(0)
+            assert not waiting.done()
+            manager.on_cancel(number)
+            return await asyncio.wait_for(waiting, PATIENCE)
+
+    assert asyncio.run(answer())["state"] == "cancelled"
 
 
 def test_run_with_workers_gives_the_results_of_run(new_run, expected):

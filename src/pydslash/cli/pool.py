@@ -71,8 +71,9 @@ def progress_notes() -> Callable[[dict[str, Any]], None]:
         nonlocal last
         tasks, left = status["tasks"], clock(status["seconds_left"])
         if last != (last := (tasks["done"], tasks["failed"], status["obstacle"])):
+            done, total = (n + status["skipped"] for n in (tasks["done"], sum(tasks.values())))
             parts = [
-                f"[{tasks['done']}/{sum(tasks.values())}] {tasks['running']} running",
+                f"[{done}/{total}] {tasks['running']} running",
                 f"{tasks['failed']} failed" * bool(tasks["failed"]),
                 left and f"{left} left",
                 status["obstacle"],

@@ -15,6 +15,9 @@ from pydslash.errors import InputError
 Status = dict[str, Any]
 _MOST_FAILURES = 10
 _LOG_LINES = 12
+_WORKERS = ("worker", "state", "cores", "memory GB", "GPUs", "CPU", "GPU", "jobs", "time left")
+_COUNTED = ("queued", "running", "done", "failed")
+_SUBMISSIONS = ("id", "client", "run", "state", *_COUNTED, "time left")
 
 
 def status(
@@ -61,34 +64,12 @@ def _show_pool(state: Status) -> None:
     workers, submissions = state["workers"], state["submissions"]
     print(f"Manager at {state['address']}\n")
     if workers:
-        headings = (
-            "worker",
-            "state",
-            "cores",
-            "memory GB",
-            "GPUs",
-            "CPU",
-            "GPU",
-            "jobs",
-            "time left",
-        )
-        print_table(headings, map(_worker_row, workers))
+        print_table(_WORKERS, map(_worker_row, workers))
     else:
         print("No workers. Start one on each node with `dslash worker`.")
     print()
     if submissions:
-        headings = (
-            "id",
-            "client",
-            "run",
-            "state",
-            "queued",
-            "running",
-            "done",
-            "failed",
-            "time left",
-        )
-        print_table(headings, map(_submission_row, submissions))
+        print_table(_SUBMISSIONS, map(_submission_row, submissions))
     else:
         print("No submissions. Make one with `dslash submit RUN.toml`.")
     for each in submissions:
@@ -114,7 +95,7 @@ def _worker_row(worker: Status) -> tuple[object, ...]:
 
 
 def _submission_row(each: Status) -> tuple[object, ...]:
-    counts = (each["tasks"][state] for state in ("queued", "running", "done", "failed"))
+    counts = (each["tasks"][state] for state in _COUNTED)
     name, left = Path(each["file"]).name, pool.clock(each["seconds_left"])
     return each["id"], each["client"], name, each["state"], *counts, left
 

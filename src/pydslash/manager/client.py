@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import getpass
+import math
 import os
 import time
 from collections.abc import Callable, Sequence
@@ -10,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from pydslash.errors import InputError, whole_number
+from pydslash.errors import InputError, real_number, whole_number
 from pydslash.manager.credentials import Credentials, Place, manager_place
 from pydslash.manager.errors import ManagerError, UnreachableError
 from pydslash.manager.transport import Line
@@ -20,7 +21,8 @@ if TYPE_CHECKING:
 
 _PATIENCE = 60.0
 _START_SECONDS = 10.0
-_POLL_SECONDS = 0.05, 2.0
+_RETRY_SECONDS = 0.2
+_REPORT_SECONDS = 2.0
 
 
 class ManagerClient:
@@ -30,6 +32,9 @@ class ManagerClient:
         self.place, self.name = manager_place(manager), name
         if name is not None and not (name.strip() and name.isprintable()):
             raise InputError(f"a client's name must be printable text, not {name!r}")
+
+    def __repr__(self) -> str:
+        return f"ManagerClient({str(self.place)!r}, name={self.name!r})"
 
     def _ask(self, request: str, **body: Any) -> Any:
         async def ask() -> Any:
@@ -46,7 +51,7 @@ class ManagerClient:
             with contextlib.suppress(UnreachableError):
                 self._ask("hello")
                 return
-            time.sleep(0.2)
+            time.sleep(_RETRY_SECONDS)
         self._ask("hello")
 
     def submit(
@@ -87,22 +92,23 @@ class ManagerClient:
     ) -> "Summary":
         """Wait, through restarts of the manager, and return or raise as `run` does.
 
-        `report` hears the submission's status as it goes.
+        `report` hears the submission's status every two seconds, and at its end.
         """
         from pydslash.runs.running import RunError, Summary
 
-        began, status = time.monotonic(), self.status(submission)
+        limit = math.inf if timeout is None else real_number("timeout", timeout)
+        deadline, status = time.monotonic() + limit, self.status(submission)
         number = status["id"]
         while True:
             report(status)
             if status["state"] not in ("queued", "running"):
                 break
-            waited = time.monotonic() - began
-            if timeout is not None and waited > timeout:
+            if (left := deadline - time.monotonic()) <= 0:
                 raise ManagerError(f"submission {number} has not ended after {timeout} s")
-            time.sleep(min(max(waited / 200, _POLL_SECONDS[0]), _POLL_SECONDS[1]))
-            with contextlib.suppress(UnreachableError):
-                status = self._ask("status", number=number, brief=True)
+            try:
+                status = self._ask("wait", number=number, seconds=min(left, _REPORT_SECONDS))
+            except UnreachableError:
+                time.sleep(_RETRY_SECONDS)
         if status["state"] == "cancelled":
             raise ManagerError(f"submission {number} was cancelled")
         tasks = status["tasks"]

@@ -14,6 +14,7 @@ import os
 import pickle
 import sqlite3
 import time
+from collections import defaultdict
 from collections.abc import AsyncIterator, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -65,6 +66,7 @@ class Manager:
         self.attempts: dict[str, Attempt] = {}
         self.closing = False
         self._stores: dict[int, Store] = {}
+        self._endings: defaultdict[int, asyncio.Event] = defaultdict(asyncio.Event)
         self._publisher = ThreadPoolExecutor(1)
         self._stalled, self._began = 0.0, time.monotonic()
         self._fault: sqlite3.Error | None = None
@@ -127,24 +129,28 @@ class Manager:
     def on_cancel(self, number: int) -> int:
         self.ledger.submission(number)
         count = self.ledger.cancel(number)
-        queues = [key for key, queue in self.queues.items() if queue["submission"] == number]
+        queues = self._queues_of(number)
         for token, attempt in list(self.attempts.items()):
             if attempt.queue in queues:
                 attempt.cancelled = True  # it occupies its worker until that has stopped it
                 if not attempt.worker:
                     del self.attempts[token]
-        for key in queues:
-            self._retire(key)
+        self._retire(number)
         return count
 
-    def on_status(self, number: int | None, brief: bool = False) -> dict[str, Any]:
+    async def on_wait(self, number: int, seconds: float) -> dict[str, Any]:
+        """Its status as soon as it has ended, or else after `seconds` and without its failures."""
+        if self.ledger.submission(number)["open"]:
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(self._endings[number].wait(), seconds)
+        return self.on_status(number, failures=not self.ledger.submission(number)["open"])
+
+    def on_status(self, number: int | None, failures: bool = True) -> dict[str, Any]:
         described = report.Report(self.ledger, self.policy, self.names, self.now())
         if number is None:
             return {"address": self.credentials.address} | described.pool()
         status = described.submission(number)
-        if brief and status["state"] in ("queued", "running"):  # a client that only waits
-            return status
-        return status | {"failures": self.ledger.failures(number)}
+        return status | {"failures": self.ledger.failures(number)} if failures else status
 
     def on_register(
         self,
@@ -257,12 +263,18 @@ class Manager:
             self.policy.queues[key].waiting.clear()
             self.policy.enqueue(key, self.ledger.queued(key))
 
-    def _retire(self, key: int) -> None:
-        """Forget a queue of a submission that is over, once its last task has stopped."""
-        self._stores.pop(self.queues[key]["submission"], None)
-        self.policy.close(key)
-        if key not in self.policy.queues:
-            del self.queues[key]
+    def _queues_of(self, number: int) -> list[int]:
+        return [key for key, queue in self.queues.items() if queue["submission"] == number]
+
+    def _retire(self, number: int) -> None:
+        """Forget a submission that is over: each of its queues once its last task has stopped."""
+        self._stores.pop(number, None)
+        if ending := self._endings.pop(number, None):
+            ending.set()
+        for key in self._queues_of(number):
+            self.policy.close(key)
+            if key not in self.policy.queues:
+                del self.queues[key]
 
     def _dispatch(self) -> None:
         while not self.closing and (placements := self.policy.place(self.now())):
@@ -310,8 +322,7 @@ class Manager:
         if attempt.queue in self.queues:
             number = self.queues[attempt.queue]["submission"]
             if not self.ledger.submission(number)["open"]:
-                for key in [k for k, queue in self.queues.items() if queue["submission"] == number]:
-                    self._retire(key)
+                self._retire(number)
                 if state:
                     log.info("submission %d has ended", number)
 
