@@ -13,8 +13,8 @@ momenta = [(0, 0, 0), (1, 0, 0), (-1, 0, 0), (0, 1, 0), (0, -1, 0), (0, 0, 1), (
 lattice = ds.Lattice((size, size, size, extent))
 gauge = ds.heatbath(ds.Gauge.unit(lattice), beta, seed=1, sweeps=100)
 samples = []
-for n in range(count):
-    gauge = ds.heatbath(gauge, beta, seed=1, sweep=100 + 10 * n, sweeps=10)
+for _ in range(count):
+    gauge = ds.heatbath(gauge, beta, seed=1, sweeps=10)
     dirac = ds.Wilson(gauge, kappa)
     prop = ds.propagator(dirac)
     sequential = ds.propagator(dirac, ds.sequential_source(prop, sink))  # a pion at rest
@@ -27,7 +27,7 @@ for n in range(count):
 def form_factors(mean):
     """F(0) and F at one unit of momentum, from <pi(0)| V_t |pi(p)> = (E + m) F."""
     two, three = mean
-    energies = ds.effective_mass(two)[:, t]
+    energies = ds.effective_mass(two, "cosh")[:, t]
     incoming = np.sqrt(two[:, t] * two[:, t + 1])  # the current lies between two slices
     ratio = three[:, t] / incoming * incoming[0] / two[0, sink]
     return ratio * 2 * energies[0] / (energies + energies[0])

@@ -12,8 +12,8 @@ beta, kappa, width, steps = 5.7, 0.155, 2.5, 20
 lattice = ds.Lattice((size, size, size, extent))
 gauge = ds.heatbath(ds.Gauge.unit(lattice), beta, seed=1, sweeps=100)
 samples = {"pion": [], "rho": [], "nucleon": []}
-for n in range(count):
-    gauge = ds.heatbath(gauge, beta, seed=1, sweep=100 + 10 * n, sweeps=10)
+for _ in range(count):
+    gauge = ds.heatbath(gauge, beta, seed=1, sweeps=10)
     smooth = ds.stout_smear(gauge, rho=0.1, steps=5, spatial=True)
     source = ds.gaussian_smear(ds.point_source(lattice), smooth, width, steps)
     prop = ds.propagator(ds.Wilson(gauge, kappa), source, tol=1e-8)

@@ -8,6 +8,7 @@ import pytest
 from mpi4py import MPI
 
 import pydslash as ds
+from pydslash.gauge import ensemble
 from pydslash.gauge.ensemble import generate
 
 CASES = {
@@ -26,6 +27,8 @@ def fields(lattice):
 
 def ensembles(folder):
     chain = {"dims": (4, 4, 4, 4), "beta": 5.7, "thermalisation": 2, "separation": 1}
+    ensemble._SWEEPS_BETWEEN_REPORTS = 1
+    ensemble._SECONDS_BETWEEN_CHECKPOINTS = MPI.COMM_WORLD.rank * 1e6  # the first rank decides
     alone = generate(folder / f"alone{MPI.COMM_WORLD.rank}", count=3, comm=MPI.COMM_SELF, **chain)
     generate(folder / "shared", count=2, grid=(2, 2, 1, 1), **chain)
     shared = generate(folder / "shared", count=3, grid=(1, 1, 2, 2), **chain)

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import pydslash as ds
+from pydslash.gauge import ensemble
 from pydslash.gauge.ensemble import generate
 from tests import reference
 from tests.commands import DSLASH, ENVIRONMENT, output, run
@@ -75,6 +76,30 @@ def test_killed_runs_resume_to_the_same_bits(tmp_path):
     generate(whole, count=count, **CHAIN)
     assert contents(killed) == contents(whole)
     assert [file.name for file in killed.glob(".*")] == [".generate.lock"]
+
+
+def test_long_stretches_resume_from_their_checkpoints_to_the_same_bits(tmp_path, monkeypatch):
+    def stop_at(goal):
+        def progress(share):
+            shares.append(share)
+            if share >= goal:
+                raise KeyboardInterrupt
+
+        shares = []
+        with pytest.raises(KeyboardInterrupt):
+            generate(folder, count=2, progress=progress, **chain)
+        return shares, [file.name for file in folder.glob(".checkpoint*")]
+
+    folder, chain = tmp_path / "stopped", CHAIN | {"thermalisation": 60, "separation": 40}
+    generate(tmp_path / "whole", count=2, **chain)
+    monkeypatch.setattr(ensemble, "_SECONDS_BETWEEN_CHECKPOINTS", 0)
+    assert stop_at(0.5) == ([25 / 100, 50 / 100], [".checkpoint_50.nersc"])
+    with pytest.raises(ds.InputError, match="an ensemble with beta"):
+        generate(folder, count=2, **chain | {"beta": 6})
+    assert stop_at(0.5) == ([10 / 50, 35 / 50], [".checkpoint_85.nersc"])
+    generate(folder, count=2, **chain)
+    assert contents(folder) == contents(tmp_path / "whole")
+    assert [file.name for file in folder.glob(".*")] == [".generate.lock"]
 
 
 def test_a_full_disk_loses_nothing(tmp_path):

@@ -44,6 +44,12 @@ def test_a_fixed_field_needs_no_iteration():
     assert ds.fix_gauge(fixed, "coulomb").fixing.iterations == 0
 
 
+def test_smearing_keeps_the_fixing_and_the_heatbath_does_not():
+    fixed = ds.fix_gauge(gauge_of(reference.random_links(DIMS)), "coulomb", tol=1e-3)
+    assert ds.stout_smear(fixed, 0.1, 1).fixing == fixed.fixing and "Coulomb" in repr(fixed)
+    assert ds.heatbath(fixed, 6, 1, first=0).fixing is None
+
+
 def test_running_out_of_iterations_is_an_error():
     with pytest.raises(ds.ConvergenceError, match=r"Landau gauge did not .* after 13 iterations"):
         ds.fix_gauge(gauge_of(reference.random_links(DIMS)), "landau", max_iterations=13)

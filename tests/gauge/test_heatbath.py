@@ -1,3 +1,5 @@
+import pickle
+
 import numpy as np
 import pytest
 from scipy import integrate, stats
@@ -21,8 +23,8 @@ def hot(device="cpu", dims=DIMS):
 
 def chain(gauge, beta, skipped, kept):
     gauge = ds.heatbath(gauge, beta, seed=1, sweeps=skipped)
-    for sweep in range(skipped, skipped + kept):
-        gauge = ds.heatbath(gauge, beta, seed=1, sweep=sweep)
+    for _ in range(kept):
+        gauge = ds.heatbath(gauge, beta, seed=1)
         yield gauge
 
 
@@ -48,10 +50,16 @@ def test_a_chain_can_be_cut_anywhere_and_leaves_its_start_alone():
     start = hot()
     whole = ds.heatbath(start, 5.7, 1, sweeps=3).to_array()
     first = ds.heatbath(start, 5.7, 1)
-    assert np.array_equal(ds.heatbath(first, 5.7, 1, sweep=1, sweeps=2).to_array(), whole)
+    assert np.array_equal(ds.heatbath(first, 5.7, 1, sweeps=2).to_array(), whole)
+    uncounted = ds.Gauge.from_array(first.lattice, first.to_array())
+    with pytest.raises(ds.InputError, match="give first="):
+        ds.heatbath(uncounted, 5.7, 1)
+    continued = ds.heatbath(uncounted, 5.7, 1, sweeps=2, first=1)
+    assert np.array_equal(continued.to_array(), whole)
+    assert pickle.loads(pickle.dumps(continued)).sweeps == 3
     assert np.array_equal(start.to_array(), hot().to_array())
     for seed, sweep in ((2, 0), (1 + 2**32, 0), (1, 1), (1, 2**32 - 1)):
-        assert (ds.heatbath(start, 5.7, seed, sweep).to_array() != first.to_array()).all()
+        assert (ds.heatbath(start, 5.7, seed, first=sweep).to_array() != first.to_array()).all()
 
 
 def test_overrelaxation_moves_the_links_but_keeps_the_action_and_the_group():
@@ -63,7 +71,8 @@ def test_overrelaxation_moves_the_links_but_keeps_the_action_and_the_group():
 
 def test_rounded_links_return_to_the_group():
     rounded = ds.Gauge.from_array(ds.Lattice(DIMS), hot().to_array().astype("c8"))
-    assert textbook.su3_defect(ds.heatbath(rounded, 6, 1, overrelaxation=0).to_array()) < 3e-15
+    links = ds.heatbath(rounded, 6, 1, first=0, overrelaxation=0).to_array()
+    assert textbook.su3_defect(links) < 3e-15
 
 
 def _draw(item, out, alpha, generator, sweep):
@@ -122,7 +131,7 @@ def test_bad_input_is_named():
         ({"beta": -1}, "beta"),
         ({"beta": np.inf}, "beta"),
         ({"seed": -1}, "seed"),
-        ({"sweep": 2**32 - 1, "sweeps": 2}, "sweeps"),
+        ({"first": 2**32 - 1, "sweeps": 2}, "sweeps"),
         ({"overrelaxation": 0.5}, "overrelaxation"),
         ({"gauge": ds.Gauge.from_array(ds.Lattice(DIMS), open_links)}, "open boundaries"),
     ):

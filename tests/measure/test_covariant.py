@@ -76,6 +76,7 @@ def test_correlators_do_not_change_under_a_gauge_transformation():
     [
         ("width", lambda psi, gauge: ds.gaussian_smear(psi, gauge, 0, 5)),
         ("steps", lambda psi, gauge: ds.gaussian_smear(psi, gauge, 1, 0)),
+        ("take 24 steps", lambda psi, gauge: ds.gaussian_smear(psi, gauge, 4, 20)),
         ("must be a Gauge", lambda psi, gauge: ds.gaussian_smear(gauge, psi, 1, 5)),
         ("must be a Spinor", lambda psi, gauge: ds.shift(PSI, gauge, 0)),
         ("mismatched", lambda psi, _: ds.shift(psi, ds.Gauge.unit(ds.Lattice((2, 2, 2, 2))), 0)),

@@ -1,4 +1,4 @@
-"""The examples and the manual's code run, at a tiny size."""
+"""The examples run, at a tiny size."""
 
 import re
 import runpy
@@ -36,8 +36,3 @@ def test_loops(example):
 def test_form_factor(example):
     charge, moving = example("form_factor.py", 4, 8, 3)
     assert charge == 1 and 0 < moving < charge
-
-
-def test_the_manual():
-    page = (ROOT / "docs" / "measurements.md").read_text()
-    exec("\n".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)), {})

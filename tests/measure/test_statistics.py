@@ -46,18 +46,18 @@ def test_unequal_bins_use_every_configuration_and_give_an_unbiased_variance():
 
 @pytest.mark.parametrize("mass", [0.01, 0.7, 9.0])
 def test_effective_masses_are_exact_for_one_state(mass):
-    assert ds.effective_mass(-cosh(mass)) == pytest.approx([mass] * 31, rel=1e-9)
+    assert ds.effective_mass(-cosh(mass), "cosh") == pytest.approx([mass] * 31, rel=1e-9)
     assert ds.effective_mass([np.exp(-mass * T)], "LOG")[0] == pytest.approx([mass] * 31)
 
 
 def test_an_effective_mass_that_does_not_exist_is_nan():
     assert np.isnan(ds.effective_mass([4, -2, 0, 0, 1], "log")).all()
-    assert np.isnan(ds.effective_mass([1, 2, 3, 2])).all()
+    assert np.isnan(ds.effective_mass([1, 2, 3, 2], "cosh")).all()
 
 
 def test_default_plateaus_cover_the_true_mass_as_often_as_their_errors_say():
     rng = np.random.default_rng(2)
-    fits = [ds.fit_plateau(ensemble(rng, count=30)) for _ in range(60)]
+    fits = [ds.fit_plateau(ensemble(rng, count=30), "cosh") for _ in range(60)]
     pulls = np.array([(fit.mass - 0.5) / fit.error for fit in fits])
     assert abs(pulls.mean()) < 0.75 and 0.7 < pulls.std() < 1.4
 
@@ -100,4 +100,4 @@ NOISE = np.random.default_rng(5).normal(size=(20, 32))
 )
 def test_what_the_data_do_not_determine_is_refused(correlators, options, error, message):
     with pytest.raises(error, match=message):
-        ds.fit_plateau(correlators, **options)
+        ds.fit_plateau(correlators, **{"kind": "cosh"} | options)

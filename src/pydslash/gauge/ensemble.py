@@ -1,7 +1,8 @@
 """A folder of quenched configurations from one Markov chain, which can be resumed and extended.
 
 The files are the only state. Each follows from the one before it and the folder's record of the
-parameters, so whichever are missing can be made again, to the same bits. All is collective.
+parameters, so whichever are missing can be made again, to the same bits. On a long way to the next
+one, a hidden checkpoint keeps the progress. All is collective.
 """
 
 import contextlib
@@ -10,6 +11,7 @@ import fcntl
 import json
 import os
 import shutil
+import time
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -29,6 +31,7 @@ RECORD = "ensemble.json"
 VERSION = 1  # of the record and of the chain: raise it if a sweep comes to give other bits
 _FORMAT = "pydslash ensemble"
 _SWEEPS_BETWEEN_REPORTS = 25
+_SECONDS_BETWEEN_CHECKPOINTS = 300.0
 
 
 @dataclasses.dataclass(frozen=True)
@@ -47,6 +50,12 @@ class Chain:
         """Those that lead to a configuration from the one before it, or from the start."""
         stop = self.thermalisation + index * self.separation
         return range(stop - self.separation if index else 0, stop)
+
+    def advanced(self, gauge: Gauge, first: int, stop: int) -> Gauge:
+        passes = self.overrelaxation
+        return heatbath(
+            gauge, self.beta, self.seed, stop - first, first=first, overrelaxation=passes
+        )
 
 
 class Configuration(NamedTuple):
@@ -95,22 +104,26 @@ def generate(
         _on_first_rank(ranks, lambda: stack.enter_context(store.held()))
         found = _on_first_rank(ranks, lambda: store.found(count))
         missing = [index for index in range(count) if index not in found]
-        done, total = 0, sum(len(chain.sweeps(index)) for index in missing)
-        for index in missing:
-            if index == 0:
+        left = _on_first_rank(ranks, store.sweeps_left, missing)
+        done, total = 0, sum(map(len, left.values()))
+        for index, sweeps in left.items():
+            if sweeps != chain.sweeps(index):
+                gauge = load_gauge(store.checkpoint(sweeps.start), device, comm=comm, grid=grid)
+            elif index == 0:
                 hot = chain.start == "hot"
                 gauge = Gauge.random(lattice, chain.seed) if hot else Gauge.unit(lattice)
             elif not found[index - 1].new:
                 gauge = load_gauge(store.path(index - 1), device, comm=comm, grid=grid)
-            sweeps = chain.sweeps(index)
             for first in sweeps[::_SWEEPS_BETWEEN_REPORTS]:
-                some = min(_SWEEPS_BETWEEN_REPORTS, sweeps.stop - first)
-                gauge = heatbath(gauge, chain.beta, chain.seed, first, some, chain.overrelaxation)
-                done += some
+                stop = min(first + _SWEEPS_BETWEEN_REPORTS, sweeps.stop)
+                gauge = chain.advanced(gauge, first, stop)
+                if stop < sweeps.stop and _on_first_rank(ranks, store.checkpoint_is_due):
+                    store.keep(gauge, store.checkpoint(stop), index)
+                done += stop - first
                 if progress:
                     progress(done / total)
-            gauge.save(store.draft(index), "nersc", bits=64)
-            found[index] = _on_first_rank(ranks, store.publish, index)
+            store.keep(gauge, store.path(index), index)
+            found[index] = _on_first_rank(ranks, store.described, index, True)
     return [found[index] for index in range(count)]
 
 
@@ -127,12 +140,29 @@ class _Folder:
     def __init__(self, directory: Path, chain: Chain) -> None:
         self.directory, self.chain = directory, chain
         self.record, self.drafts = directory / RECORD, directory / ".drafts"
+        self._kept = time.monotonic()
 
     def path(self, index: int) -> Path:
         return self.directory / f"cfg_{index:06d}.nersc"
 
-    def draft(self, index: int) -> Path:
-        return self.drafts / self.path(index).name
+    def checkpoint(self, sweeps: int) -> Path:
+        return self.directory / f".checkpoint_{sweeps}.nersc"
+
+    def _checkpoints(self) -> list[int]:
+        names = (path.stem.removeprefix(".checkpoint_") for path in self.directory.glob(".*.nersc"))
+        return [int(name) for name in names if name.isdecimal()]
+
+    def checkpoint_is_due(self) -> bool:
+        return time.monotonic() - self._kept >= _SECONDS_BETWEEN_CHECKPOINTS
+
+    def sweeps_left(self, indices: list[int]) -> dict[int, range]:
+        """Those that lead to each configuration from its checkpoint, if it has one."""
+        checkpoints, left = self._checkpoints(), {}
+        for index in indices:
+            sweeps = self.chain.sweeps(index)
+            start = max((each for each in checkpoints if each in sweeps), default=sweeps.start)
+            left[index] = range(start, sweeps.stop)
+        return left
 
     @contextlib.contextmanager
     def held(self) -> Iterator[None]:
@@ -157,7 +187,7 @@ class _Folder:
     def _check_record(self) -> None:
         with about(self.record):
             if not self.record.exists():
-                if any(self.directory.glob("cfg_*.nersc")):
+                if any(self.directory.glob("cfg_*.nersc")) or self._checkpoints():
                     raise FileError(
                         "there is no such record of how the configurations beside it were made, "
                         "so they cannot be continued; use another directory"
@@ -185,9 +215,9 @@ class _Folder:
 
     def found(self, count: int) -> dict[int, Configuration]:
         present = (index for index in range(count) if os.path.lexists(self.path(index)))
-        return {index: self._described(index, new=False) for index in present}
+        return {index: self.described(index, new=False) for index in present}
 
-    def _described(self, index: int, new: bool) -> Configuration:
+    def described(self, index: int, new: bool) -> Configuration:
         """From the header alone, since a long ensemble takes long to read."""
         path = self.path(index)
         with about(path):
@@ -198,7 +228,12 @@ class _Folder:
                 )
         return Configuration(path, self.chain.sweeps(index).stop, stored.plaquette.value, new)
 
-    def publish(self, index: int) -> Configuration:
+    def keep(self, gauge: Gauge, path: Path, index: int) -> None:
+        """Collective. The file takes the place of the checkpoints on the way to `index`."""
+        gauge.save(self.drafts / path.name, "nersc", bits=64)
+        _on_first_rank(gauge.lattice.ranks, self._publish, path.name, index)
+
+    def _publish(self, name: str, index: int) -> None:
         """The record comes with the first file, so a run that made nothing binds no later one."""
         if not self.record.exists():
             document = {"format": _FORMAT, "version": VERSION, "creator": CREATOR}
@@ -206,8 +241,12 @@ class _Folder:
                 text = json.dumps(document | {"parameters": vars(self.chain)}, indent=2)
                 draft.write_text(text + "\n")
             self._move_in(self.drafts / RECORD)
-        self._move_in(self.draft(index))
-        return self._described(index, new=True)
+        outdated = [each for each in self._checkpoints() if each in self.chain.sweeps(index)]
+        self._move_in(self.drafts / name)
+        for path in map(self.checkpoint, outdated):
+            with about(path):
+                path.unlink()
+        self._kept = time.monotonic()
 
     def _move_in(self, finished: Path) -> None:
         path = self.directory / finished.name

@@ -6,13 +6,12 @@ transformed link, D(x) = sum_mu A_mu(x) - A_mu(x - mu) vanishes there. The resid
 tr D D^+ / 3 over all sites. Only g changes while it is sought; the links are transformed once.
 """
 
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
 from pydslash.errors import ConvergenceError, InputError, one_of, real_number, whole_number
-from pydslash.gauge.gauge import Gauge
+from pydslash.gauge.gauge import Fixing, Gauge
 from pydslash.gauge.su3 import (
     Quaternion,
     as_matrix,
@@ -27,25 +26,9 @@ from pydslash.kernels.device import Launch
 from pydslash.kernels.trace import Item, Value, argument, loop
 from pydslash.layout.columns import Pass, Step
 from pydslash.layout.geometry import EVEN, ODD
-from pydslash.layout.links import Links
 
 _DIRECTIONS = {"coulomb": 3, "landau": 4}
 _ITERATIONS_BETWEEN_CHECKS = 10
-
-
-@dataclass(frozen=True)
-class Fixing:
-    condition: str  # "coulomb" or "landau"
-    residual: float
-    iterations: int
-
-
-class FixedGauge(Gauge):
-    """A Gauge that knows which gauge it is in. Files and fields made from it do not."""
-
-    def __init__(self, links: Links, fixing: Fixing) -> None:
-        super().__init__(links)
-        self.fixing = fixing
 
 
 class GaugeFixingError(ConvergenceError):
@@ -100,7 +83,7 @@ def fix_gauge(
     *,
     max_iterations: int = 100_000,
     omega: float = 1.8,
-) -> FixedGauge:
+) -> Gauge:
     """The links in "coulomb" or "landau" gauge, with a residual of at most `tol`.
 
     `omega`, from 1 up to 2, is the overrelaxation parameter. The result's `fixing` holds the
@@ -138,4 +121,4 @@ def fix_gauge(
             done += 1
     for mu in range(4):
         layout.bind(_transform, sites(), links, g, argument(mu)).run()
-    return FixedGauge(links.finish(), Fixing(condition, residual, done))
+    return Gauge(links.finish(), fixing=Fixing(condition, residual, done))

@@ -31,6 +31,15 @@ class Origin:
     folded_signs: tuple[int, ...]
 
 
+@dataclass(frozen=True)
+class Fixing:
+    """What `fix_gauge` reached, on these links or on those that they were smeared from."""
+
+    condition: str  # "coulomb" or "landau"
+    residual: float
+    iterations: int
+
+
 def _random_link(item: Item, links: LinkView, axis: Axis, generator: Generator, mu: Value) -> None:
     numbers = generator.gaussians(item, mu, 6)
     a, b = normalised(numbers[:3]), numbers[3:]
@@ -44,19 +53,28 @@ def _random_link(item: Item, links: LinkView, axis: Axis, generator: Generator, 
 class Gauge:
     """The links on a lattice, in double precision.
 
-    Make one with `load_gauge`, `unit`, `random` or `from_array`. `origin` describes its file, if
-    it has one. Under MPI every method but `local_array` is collective.
+    Make one with `load_gauge`, `unit`, `random` or `from_array`. `origin` describes its file,
+    `fixing` the gauge that it is in, and `sweeps` counts the heatbath's sweeps that led to it; each
+    is None where that is not known. Under MPI every method but `local_array` is collective.
     """
 
-    def __init__(self, links: Links, origin: Origin | None = None) -> None:
-        self.links, self.lattice, self.origin = links, links.lattice, origin
+    def __init__(
+        self,
+        links: Links,
+        origin: Origin | None = None,
+        *,
+        fixing: Fixing | None = None,
+        sweeps: int | None = None,
+    ) -> None:
+        self.links, self.lattice = links, links.lattice
+        self.origin, self.fixing, self.sweeps = origin, fixing, sweeps
 
     @classmethod
     def unit(cls, lattice: Lattice) -> Gauge:
         """Every link the identity: free quarks."""
         links = Links(lattice)
         links.array[...] = lattice.device.upload(np.eye(3, dtype=complex))
-        return cls(links)
+        return cls(links, fixing=Fixing("landau", 0.0, 0), sweeps=0)
 
     @classmethod
     def random(cls, lattice: Lattice, seed: int = 0) -> Gauge:
@@ -68,7 +86,7 @@ class Gauge:
             arguments = links.view(geometry), links.axis(mu), generator, argument(mu)
             layout.bind(_random_link, geometry.sites(), *arguments).run()
         links.fill_margin()
-        return cls(links)
+        return cls(links, sweeps=0)
 
     @classmethod
     def from_array(cls, lattice: Lattice, array: Array, *, local: bool = False) -> Gauge:
@@ -134,4 +152,10 @@ class Gauge:
         return Gauge.from_array, (self.lattice, self.local_array()), state
 
     def __repr__(self) -> str:
-        return f"<Gauge on {self.lattice}{f', from {self.origin.path}' if self.origin else ''}>"
+        facts = [
+            f"Gauge on {self.lattice}",
+            f"from {self.origin.path}" if self.origin else "",
+            f"after {self.sweeps} sweep(s)" * bool(self.sweeps),
+            f"in {self.fixing.condition.title()} gauge" if self.fixing else "",
+        ]
+        return f"<{', '.join(filter(None, facts))}>"

@@ -95,19 +95,31 @@ def checked_beta(beta: float) -> float:
 
 
 def heatbath(
-    gauge: Gauge, beta: float, seed: int, sweep: int = 0, sweeps: int = 1, overrelaxation: int = 4
+    gauge: Gauge,
+    beta: float,
+    seed: int,
+    sweeps: int = 1,
+    *,
+    first: int | None = None,
+    overrelaxation: int = 4,
 ) -> Gauge:
-    """The field after `sweeps` sweeps, the first of which has the number `sweep`. Collective.
+    """The field after `sweeps` more sweeps. Collective.
 
-    A sweep is one heatbath pass and `overrelaxation` microcanonical passes. To continue a chain,
-    keep the seed and count `sweep` on: a number that is used again brings the same noise again.
+    A sweep is one heatbath pass and `overrelaxation` microcanonical passes. Its noise follows from
+    the seed and its number. Numbers go on from `gauge.sweeps`, or from `first`, which links from a
+    file or an array need.
     """
-    beta, first = checked_beta(beta), whole_number("sweep", sweep, below=MOST_SWEEPS)
-    sweeps = whole_number("sweeps", sweeps, below=MOST_SWEEPS - first + 1)
-    overrelaxation = whole_number("overrelaxation", overrelaxation)
+    beta, overrelaxation = checked_beta(beta), whole_number("overrelaxation", overrelaxation)
     links = working_copy(gauge, "the heatbath", compressed=True)
     if gauge.open_boundary:
         raise InputError("the heatbath is for periodic fields, but this one has open boundaries")
+    if first is None and gauge.sweeps is None:
+        raise InputError(
+            "it is not known how many sweeps made these links, and a sweep's number that is used "
+            "again repeats its noise: give first=, the number of sweeps so far with this seed"
+        )
+    first = whole_number("first", gauge.sweeps if first is None else first, below=MOST_SWEEPS)
+    sweeps = whole_number("sweeps", sweeps, below=MOST_SWEEPS - first + 1)
     generator = Generator.of(links.layout, seed, Stream.HEATBATH)
     number = gauge.lattice.device.allocate(1, Records("i64"))
     passes = [_pass(links, _heatbath, beta, generator, number)]
@@ -117,4 +129,4 @@ def heatbath(
         number.array.fill(current)
         for one in passes:
             one()
-    return Gauge(links.finish())
+    return Gauge(links.finish(), sweeps=first + sweeps)

@@ -129,7 +129,7 @@ def _smeared(gauge: Gauge, steps: int, spatial: bool, kernel: Kernel, *arguments
             work += new.renewal(mu)
         Pass(layout, work)()
         old, new = new, old
-    return Gauge(old.finish())
+    return Gauge(old.finish(), fixing=gauge.fixing)  # smearing is covariant
 
 
 def _from_0_to_1(name: str, value: float) -> float:

@@ -1,5 +1,7 @@
 """Covariant shifts and Gaussian smearing of spinors, sources and propagators. Collective."""
 
+import dataclasses
+import math
 from collections.abc import Sequence
 from typing import TypeVar
 
@@ -14,21 +16,28 @@ from pydslash.wilson.action import checked_boundary
 Quarks = TypeVar("Quarks", Spinor, Source, Propagator)
 Boundary = Sequence[complex] | None
 
+_USUAL_PHASES = (1, 1, 1, -1)
+_MOST_GROWTH = 10  # of the roughest mode in all steps; Chroma's own examples reach 5
+
 
 def gaussian_smear(
     field: Quarks, gauge: Gauge, width: float, steps: int, *, boundary: Boundary = None
 ) -> Quarks:
     """(1 + width^2 / (4 steps) Lap)^steps on a Spinor, a Source, or a Propagator's sink.
 
-    Lap is the covariant Laplacian in space on `gauge`, whose links may be smeared ones. With fewer
-    steps than 1.5 width^2 the roughest modes can grow. `boundary` holds the operator's phases: by
-    default a propagator's own, and otherwise periodic. Empty time slices are skipped.
+    Lap is the covariant Laplacian in space on `gauge`, whose links may be smeared ones. Take at
+    least 1.5 width^2 steps: so few that rough modes would grow tenfold are refused. `boundary` is
+    as for `shift`. Empty time slices are skipped.
     """
     width, steps = real_number("width", width, positive=True), whole_number("steps", steps, least=1)
     weight, change = (
         width**2 / (4 * steps),
         f"Gaussian smearing of width {width:g} in {steps} steps",
     )
+    if 12 * weight - 1 > _MOST_GROWTH ** (1 / steps):
+        raise InputError(
+            f"{change} would make the field rougher: take {math.ceil(1.5 * width**2)} steps or more"
+        )
     return _hopped(field, gauge, boundary, change, range(6), 1 - 6 * weight, weight, steps)
 
 
@@ -38,7 +47,8 @@ def shift(
     """U_mu(x) psi(x + mu) or, for a `sign` of -1, U_mu(x - mu)^+ psi(x - mu).
 
     `field` is a Spinor, a Source or a Propagator, which is shifted at its sink. `boundary` holds
-    the phases across the edges: by default a propagator's own, and otherwise (1, 1, 1, -1).
+    the phases across the edges: by default a propagator's own, and otherwise (1, 1, 1, -1). A
+    Source remembers the phases that were assumed, and refuses an operator with others.
     """
     mu, sign = whole_number("mu", mu, below=4), one_of("sign", sign, (1, -1))
     change = f"shift along {'+' if sign > 0 else '-'}{'xyzt'[mu]}"
@@ -57,9 +67,7 @@ def _hopped(
 ) -> Quarks:
     if not isinstance(gauge, Gauge):
         raise InputError(f"the links must be a Gauge, not {type(gauge).__name__}")
-    if boundary is None:
-        boundary = field.boundary if isinstance(field, Propagator) else (1, 1, 1, -1)
-    phases = checked_boundary(boundary)
+    phases = checked_boundary(_phases_of(field) if boundary is None else boundary)
 
     def hopped(psi: Spinor) -> Spinor:
         check_spinor("the field", psi, gauge.lattice)
@@ -69,5 +77,15 @@ def _hopped(
     if isinstance(field, Propagator):
         return field.changed(hopped(field.x), change)
     if isinstance(field, Source):
-        return field.changed(hopped(field.columns), change)
+        field.check_links(gauge)
+        assumed = {leg // 2 for leg in legs if boundary is None}
+        known = tuple(phases[mu] if mu in assumed else field.phases[mu] for mu in range(4))
+        return dataclasses.replace(field.changed(hopped(field.columns), change), phases=known)
     return hopped(field)
+
+
+def _phases_of(field: Spinor | Source | Propagator) -> Sequence[complex]:
+    if isinstance(field, Source):
+        pairs = zip(field.phases, _USUAL_PHASES, strict=True)
+        return [usual if own is None else own for own, usual in pairs]
+    return field.boundary if isinstance(field, Propagator) else _USUAL_PHASES

@@ -9,6 +9,7 @@ from typing import final
 import numpy as np
 
 from pydslash.errors import InputError, one_of, whole_number
+from pydslash.gauge.gauge import Gauge
 from pydslash.kernels.buffer import Buffer
 from pydslash.kernels.complex import Complex
 from pydslash.kernels.trace import Item, constant
@@ -20,6 +21,7 @@ from pydslash.layout.noise import KINDS
 from pydslash.layout.relayout import Elsewhere, elsewhere
 from pydslash.layout.spinor import Spinor
 from pydslash.measure.momenta import checked_momentum, wave_on_slice
+from pydslash.wilson.operator import Wilson
 
 DILUTIONS = ("spin", "colour", "time")
 
@@ -30,11 +32,16 @@ class Source:
     """Twelve `columns`, one for each 3 * spin + colour, for `propagator`.
 
     Correlators count time and position from `site`. `description` says what the source is.
+    A solve is refused unless the operator has the boundary `phases` that are not None and, with
+    `needs_fixed_gauge`, links from `fix_gauge`.
     """
 
     columns: Spinor
     site: tuple[int, ...] = (0, 0, 0, 0)
     description: str = "field"
+    _: dataclasses.KW_ONLY
+    phases: tuple[complex | None, ...] = dataclasses.field(default=(None,) * 4, repr=False)
+    needs_fixed_gauge: bool = dataclasses.field(default=False, repr=False)
 
     def __post_init__(self) -> None:
         if not isinstance(self.columns, Spinor) or len(self.columns) != 12:
@@ -46,7 +53,27 @@ class Source:
 
     def changed(self, columns: Spinor, change: str) -> Source:
         """With the `columns` that `change` made from these."""
-        return Source(columns, self.site, f"{self.description}, {change}")
+        description = f"{self.description}, {change}"
+        return dataclasses.replace(self, columns=columns, description=description)
+
+    def check_links(self, gauge: Gauge) -> None:
+        """Refuse links on which this source means nothing."""
+        if self.needs_fixed_gauge and not gauge.fixing:
+            raise InputError(
+                f"the source ({self.description}) needs a fixed gauge: use the links from "
+                'ds.fix_gauge(gauge, "coulomb"), or make the source with any_gauge=True'
+            )
+
+    def check_operator(self, dirac: Wilson) -> None:
+        """Refuse an operator that this source was not made for."""
+        self.check_links(dirac.gauge)
+        for axis, mine, its in zip("xyzt", self.phases, dirac.action.boundary, strict=True):
+            if mine is not None and mine != its:
+                raise InputError(
+                    f"the source ({self.description}) was made for the boundary phase {mine:g} in "
+                    f"{axis}, but the operator has {its:g}: smear and shift with the operator's "
+                    "boundary=, and give a sequential solve that of its spectator"
+                )
 
 
 def point_source(lattice: Lattice, site: Sequence[int] = (0, 0, 0, 0)) -> Source:
@@ -54,24 +81,28 @@ def point_source(lattice: Lattice, site: Sequence[int] = (0, 0, 0, 0)) -> Source
     return Source(Spinor.point(lattice, site), tuple(site), "point")
 
 
-def wall_source(lattice: Lattice, t: int = 0) -> Source:
+def wall_source(lattice: Lattice, t: int = 0, *, any_gauge: bool = False) -> Source:
     """The unit matrix in spin and colour on every site of slice t.
 
-    It is not gauge covariant: solve on `fix_gauge(gauge, "coulomb")`, or it means nothing.
+    It is not gauge covariant, so it takes only links from `fix_gauge`, unless `any_gauge` is set.
     """
-    return dataclasses.replace(momentum_source(lattice, t, (0, 0, 0)), description="wall")
+    at_rest = momentum_source(lattice, t, (0, 0, 0), any_gauge=any_gauge)
+    return dataclasses.replace(at_rest, description="wall")
 
 
-def momentum_source(lattice: Lattice, t: int, momentum: Sequence[int]) -> Source:
+def momentum_source(
+    lattice: Lattice, t: int, momentum: Sequence[int], *, any_gauge: bool = False
+) -> Source:
     """A wall times exp(i p.x), with p = 2 pi n / L for the whole numbers n in `momentum`.
 
-    It is not gauge covariant: solve on `fix_gauge(gauge, "coulomb")`, or it means nothing.
+    It is not gauge covariant, so it takes only links from `fix_gauge`, unless `any_gauge` is set.
     """
     site = (0, 0, 0, whole_number("t", t, below=check_lattice(lattice).dims[3]))
     n = checked_momentum(momentum)
     columns = _split(lattice, None, np.eye(12))
     modulate(columns.field, wave_on_slice(lattice, n, site))
-    return Source(columns, site, f"wall with momentum {tuple(n.tolist())}")
+    description = f"wall with momentum {tuple(n.tolist())}"
+    return Source(columns, site, description, needs_fixed_gauge=not any_gauge)
 
 
 def noise_sources(
@@ -89,6 +120,7 @@ def noise_sources(
     They are those of `Spinor.noise` with this `seed`, `kind` and `first`, on slice `t` alone if
     that is given. `dilution` holds any of "spin", "colour" and "time", and splits each vector into
     4, 3 and T times as many columns, which add up to it. Time runs slowest and colour fastest.
+    Give each configuration its own seed, or the noise does not average out over the ensemble.
     """
     extent, kind = check_lattice(lattice).dims[3], one_of("kind", kind, KINDS)
     first, seed = whole_number("first", first), whole_number("seed", seed, below=2**64)

@@ -6,7 +6,7 @@ an array, and a FitError in a fit.
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -47,6 +47,12 @@ class Estimate:
         rows = self.deviations.reshape(len(self.deviations), -1)
         return rows.T @ rows.conj()
 
+    def __repr__(self) -> str:
+        value, error = (
+            np.array2string(np.asarray(x), precision=6) for x in (self.value, self.error)
+        )
+        return f"<Estimate from {len(self.deviations)} bins: value {value}, error {error}>"
+
 
 @dataclass(frozen=True)
 class Plateau:
@@ -62,7 +68,7 @@ class Plateau:
     chi2: float | None
     dof: int
     p_value: float | None
-    effective: Estimate
+    effective: Estimate = field(repr=False)
 
 
 def _numbers(name: str, given: ArrayLike, kinds: str) -> np.ndarray:
@@ -110,7 +116,7 @@ def jackknife(
     return Estimate(value[()], centred / np.sqrt(weight * len(bins)))
 
 
-def effective_mass(correlator: ArrayLike, kind: str = "cosh") -> np.ndarray:
+def effective_mass(correlator: ArrayLike, kind: str) -> np.ndarray:
     """The mass m(t) that gives C(t) / C(t + 1), along the last axis; NaN where none does.
 
     "log" assumes C ~ exp(-m t). "cosh" assumes C ~ cosh(m (t - T / 2)), as for a meson on a
@@ -135,7 +141,7 @@ def effective_mass(correlator: ArrayLike, kind: str = "cosh") -> np.ndarray:
     return np.where(fall > 0, high, np.nan)
 
 
-def effective_masses(correlators: ArrayLike, kind: str = "cosh", bin_size: int = 1) -> Estimate:
+def effective_masses(correlators: ArrayLike, kind: str, bin_size: int = 1) -> Estimate:
     """m(t) of the mean of `correlators[configuration, t]`.
 
     For "cosh", t and T - t are averaged first, and the result ends at the middle.
@@ -146,20 +152,21 @@ def effective_masses(correlators: ArrayLike, kind: str = "cosh", bin_size: int =
     if one_of("kind", kind, KINDS) == "log":
         return jackknife(c, lambda mean: effective_mass(mean, "log"), bin_size)
     folded = (c + np.roll(c[:, ::-1], 1, axis=1)) / 2
-    return jackknife(folded, lambda mean: effective_mass(mean)[: c.shape[1] // 2], bin_size)
+    return jackknife(folded, lambda mean: effective_mass(mean, kind)[: c.shape[1] // 2], bin_size)
 
 
 def fit_plateau(
     correlators: ArrayLike,
-    kind: str = "cosh",
+    kind: str,
     window: Sequence[int] | None = None,
     bin_size: int = 1,
 ) -> Plateau:
     """The ground state's energy in `correlators[configuration, t]`, with its jackknife error.
 
-    It is the mean of the effective masses in `window` = (first, last), weighted by their inverse
-    variances. The default window ends with the signal, and starts where the effective mass has
-    stopped drifting.
+    `kind` is "cosh" for a meson on a periodic lattice, and "log" for a baryon or with other
+    boundaries. The energy is the mean of the effective masses in `window` = (first, last), weighted
+    by their inverse variances. The default window ends with the signal, and starts where the
+    effective mass has stopped drifting.
     """
     effective = effective_masses(correlators, kind, bin_size)
     _check_bins(np.shape(correlators)[0], bin_size, FEWEST_BINS, "a fit")

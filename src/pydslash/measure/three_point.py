@@ -48,7 +48,7 @@ def sequential_source(
         f"sequential at separation {separation} with momentum {tuple(n.tolist())}, "
         f"from ({spectator.source_description})"
     )
-    return Source(columns, spectator.source, description)
+    return Source(columns, spectator.source, description, phases=spectator.boundary)
 
 
 def three_point(
