@@ -97,6 +97,19 @@ def test_a_moved_ensemble_keeps_its_results(run):
     assert ds.run(run).skipped == 6
 
 
+def test_a_file_that_is_struck_off_is_not_analysed_but_an_archived_one_is(run):
+    ds.run(run)
+    run.write_text(RUN.replace("cfg.*", "cfg.2"))
+    assert ds.load_results(run).configurations == ("cfg.2",)
+    assert ds.load_results(run.with_suffix(".results")).configurations == ("cfg.1", "cfg.2")
+    run.write_text(RUN.replace("cfg.*", f"{run.parent}/cfg.*"))
+    assert ds.load_results(run).configurations == ("cfg.1", "cfg.2")
+    run.write_text(RUN)
+    for name in ("cfg.1", "cfg.2"):
+        (run.parent / name).unlink()
+        assert ds.load_results(run).configurations == ("cfg.1", "cfg.2")
+
+
 def test_results_of_other_parameters_or_links_are_not_mixed_in(run):
     ds.run(run)
     before = stamps(run)

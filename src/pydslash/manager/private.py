@@ -4,6 +4,7 @@ The manager and its workers live in the calling process, so nothing can outlive 
 """
 
 import asyncio
+import math
 import os
 import tempfile
 import threading
@@ -36,11 +37,11 @@ def run_on_workers(
         raise InputError("--workers starts its own processes: use it without mpirun or srun")
     compute = read_run_file(path).compute
     device, grid = device or compute.device, grid or compute.grid
-    ranks = grid[0] * grid[1] * grid[2] * grid[3] if grid and len(grid) == 4 else 1
-    nodes = _shares(whole_number("--workers", count, 1), max(ranks, 1), device)
+    ranks = max(math.prod(grid or [1]), 1)  # a wrong grid is refused when it is submitted
+    nodes = _shares(whole_number("--workers", count, 1), ranks, device)
     cores, share = nodes[0].maximum[:2]
     if memory is None:
-        room = nodes[0].maximum.gpu_memory * 0.8 or share / max(ranks, 1) - PROCESS_BYTES
+        room = nodes[0].maximum.gpu_memory * 0.8 or share / ranks - PROCESS_BYTES
         memory = compute.memory or max(room, 1)
     over = threading.Event()
 

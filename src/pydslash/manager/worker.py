@@ -71,7 +71,7 @@ class Worker:
             for each in (session, *helpers):
                 each.cancel()
             await asyncio.wait([session, *helpers])
-            await self._stop(list(self._attempts))
+            await self._stop_all()
             await self._children.close()
             self._beats.close()
             del _workers[self._identity]
@@ -196,8 +196,7 @@ class Worker:
         if not self._attempts[token].cancelling():
             self._attempts[token].cancel()
 
-    async def _stop(self, tokens: list[str]) -> None:
-        attempts = [self._attempts[token] for token in tokens]
-        for token in tokens:
+    async def _stop_all(self) -> None:
+        for token in self._attempts:
             self._cancel(token)
-        await asyncio.gather(*attempts, return_exceptions=True)
+        await asyncio.gather(*self._attempts.values(), return_exceptions=True)

@@ -12,7 +12,7 @@ from pydslash.errors import FileError, InputError, whole_number
 from pydslash.runs.channels import ALL, GAMMAS, NUCLEON, channel_name
 from pydslash.runs.parameters import POINT_SINK, Physics
 from pydslash.runs.records import read_arrays
-from pydslash.runs.runfile import chain_order, read_run_file
+from pydslash.runs.runfile import RunFile, chain_order, read_run_file
 from pydslash.runs.store import Store
 from pydslash.runs.tasks import blocks, file_name
 
@@ -113,26 +113,35 @@ def _channel(values: np.ndarray, channel: str | int, gammas: list[int]) -> np.nd
     return values[:, :, [_place("Gamma", n, gammas) for n in GAMMAS[name]]].mean(axis=2)
 
 
+def _struck_off(run: RunFile, store: Store) -> set[str]:
+    """A gauge file that is gone may just have been archived, so its results still count."""
+    present = {name for name in store.gauges if os.path.isfile(run.folder / name)}
+    listed = run.configurations() if present else {}
+    return set() if present <= listed.keys() else present - store.verified(listed).keys()
+
+
 def load_results(path: str | os.PathLike[str], skip: int = 0) -> Results:
     """Read a run's results from their folder, or from where its run file puts them.
 
-    The first `skip` configurations, which may not be thermalised, are left out.
+    The first `skip` configurations, which may not be thermalised, are left out. With a run file, so
+    are those whose gauge files are still there, but which it no longer lists.
     """
-    folder, physics, skip = Path(path).expanduser(), None, whole_number("skip", skip)
+    folder, run, skip = Path(path).expanduser(), None, whole_number("skip", skip)
     if folder.is_file():
         if folder.suffix == ".h5":
             raise FileError(f"{folder}: give the folder of results, not one of its files")
         run = read_run_file(folder)
-        folder, physics = run.output, run.physics
-    store = Store(folder, physics)
+        folder = run.output
+    store = Store(folder, run.physics if run else None)
     if not (store.physics and store.dims):
         cause = "there are no results of `dslash run` here" if folder.exists() else "no such folder"
         raise FileError(f"{folder}: {cause}")
-    if skip >= len(store.gauges):
-        raise InputError(f"skipping {skip} of {len(store.gauges)} configurations leaves none")
+    names = store.gauges.keys() - (_struck_off(run, store) if run else set())
+    if skip and skip >= len(names):
+        raise InputError(f"skipping {skip} of {len(names)} configurations leaves none")
     places = [(source, first) for source, first, _ in blocks(store.physics)]
     complete, incomplete = [], []
-    for name in sorted(store.gauges, key=chain_order)[skip:]:
+    for name in sorted(names, key=chain_order)[skip:]:
         if all(file_name(name, *place) in store.files for place in places):
             complete.append(name)
         else:

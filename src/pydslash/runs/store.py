@@ -84,7 +84,7 @@ class Store:
         """The tasks that are left, and the number that are done."""
         tasks = [
             task
-            for name, path in self._verified(run.configurations()).items()
+            for name, path in self.verified(run.configurations()).items()
             for task in tasks_on(run, name, path)
         ]
         left = [task for task in tasks if task.file_name not in self.files]
@@ -95,7 +95,7 @@ class Store:
             self._sweep()
         return left, len(tasks) - len(left)
 
-    def _verified(self, listed: Mapping[str, Path]) -> dict[str, Path]:
+    def verified(self, listed: Mapping[str, Path]) -> dict[str, Path]:
         """The listed files by the names of their results, which a file keeps when it is moved."""
         unlisted, named = self.gauges.keys() - listed.keys(), {}
         for name, path in listed.items():
