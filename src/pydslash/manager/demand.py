@@ -2,7 +2,8 @@
 
 A task's budget is what lets the solver take its usual batch; the task is held to it with `memory=`.
 Its demand is the peak to be expected within that budget, and what no budget counts: the
-interpreter, the compiler and their libraries.
+interpreter, the compiler and their libraries. Multigrid is counted only if it is asked for by name,
+so the "auto" solver of a worker does not move to it.
 """
 
 import math
@@ -15,6 +16,7 @@ from pydslash.manager.policy import Resources
 from pydslash.mrhs.batches import SPINOR_BYTES, column_bytes, plan_batches, shared_bytes
 from pydslash.parallel.grid import Extents, choose_grid
 from pydslash.runs.parameters import Momentum, Noise, Physics, Point, Solver, Source
+from pydslash.solvers.multigrid.shape import Shape
 from pydslash.wilson.operator import Wilson
 
 PROCESS_BYTES = 188_000_000
@@ -30,12 +32,14 @@ _UNLIMITED = 2**62
 
 def _outline(physics: Physics, dims: Extents, grid: Extents, open_boundary: bool) -> Wilson:
     """As much of an operator as the solver's memory model looks at."""
-    local = [extent // parts for extent, parts in zip(dims, grid, strict=True)]
+    local = tuple(extent // parts for extent, parts in zip(dims, grid, strict=True))
     links = SimpleNamespace(nbytes=4 * 9 * 16 * math.prod(extent + 2 for extent in local))
     outline = SimpleNamespace(
         action=SimpleNamespace(has_clover=any(physics.action.csw.model_dump().values())),
         gauge=SimpleNamespace(links=SimpleNamespace(array=links), open_boundary=open_boundary),
-        lattice=SimpleNamespace(dims=dims, grid=grid, local_volume=math.prod(local)),
+        lattice=SimpleNamespace(
+            dims=dims, grid=grid, local_dims=local, local_volume=math.prod(local)
+        ),
     )
     return cast(Wilson, outline)
 
@@ -49,12 +53,13 @@ def _link_forms(physics: Physics, series: Source) -> int:
     return len(smearings - {None}) + (not isinstance(series, Point) and series.fix_gauge != "none")
 
 
-def _budget(physics: Physics, series: Source, dims: Extents, grid: Extents) -> int:
+def _budget(physics: Physics, solver: Solver, series: Source, dims: Extents, grid: Extents) -> int:
     """The least with which the solver, which plans for the worst, takes its usual batch."""
     # Only the links can tell whether the boundary is open.
     dirac = _outline(physics, dims, grid, open_boundary=True)
     batch, held, _ = _columns(physics, series, dirac)
-    return math.ceil(_fields(physics, dirac, held) + batch * column_bytes(dirac)) + 1
+    solving = max(batch * column_bytes(dirac), _multigrid_bytes(solver, dirac, batch))
+    return math.ceil(_fields(physics, dirac, held) + solving) + 1
 
 
 def _peak(physics: Physics, solver: Solver, series: Source, dims: Extents, grid: Extents) -> int:
@@ -62,7 +67,17 @@ def _peak(physics: Physics, solver: Solver, series: Source, dims: Extents, grid:
     dirac = _outline(physics, dims, grid, open_boundary=physics.action.cf != 1)
     batch, _, held = _columns(physics, series, dirac)
     share = _SHARES.get(solver.precision, _SHARES["single" if solver.method == "cg" else "half"])
-    return math.ceil(_fields(physics, dirac, held) + batch * share * column_bytes(dirac))
+    solving = _multigrid_bytes(solver, dirac, batch) or batch * share * column_bytes(dirac)
+    return math.ceil(_fields(physics, dirac, held) + solving)
+
+
+def _multigrid_bytes(solver: Solver, dirac: Wilson, batch: int) -> float:
+    if solver.method != "multigrid":
+        return 0
+    lattice = dirac.lattice
+    shape, residuals = Shape.of(lattice.local_dims, lattice.grid), SPINOR_BYTES / 2 * batch
+    solving = shape.solving_bytes(shape.width(batch, _UNLIMITED))
+    return max(shape.building_bytes(), solving) + residuals * lattice.local_volume
 
 
 def _columns(physics: Physics, series: Source, dirac: Wilson) -> tuple[int, int, int]:
@@ -101,7 +116,7 @@ def shapes(
     if cores and cores % ranks:
         raise InputError(f"{ranks} ranks cannot share {cores} cores evenly")
     grid = choose_grid(dims, ranks, grid)
-    budget, peak = _budget(physics, series, dims, grid), _peak(physics, solver, series, dims, grid)
+    budget, peak = (need(physics, solver, series, dims, grid) for need in (_budget, _peak))
     if memory and memory < budget:
         budget = peak = memory
     each_rank = peak + PROCESS_BYTES + _MPI_BYTES * (ranks > 1)

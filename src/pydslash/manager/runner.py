@@ -70,7 +70,7 @@ def main() -> None:
         order = json.loads(ranks.gather(orders.get() if first_rank else "")[0])
         task, shape, began = Task.model_validate(order["task"]), order["shape"], time.monotonic()
         if setting != (setting := (order["batch"], shape["grid"])):
-            bench = Bench(shape["device"], grid=shape["grid"])
+            bench = Bench(shape["device"], grid=shape["grid"], may_move=False)  # see `demand`
         bench.memory = shape["budget"]
         answer: dict[str, Any]
         try:

@@ -5,6 +5,7 @@ import hashlib
 import math
 import time
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -30,6 +31,9 @@ from pydslash.runs.parameters import Gaussian, LinkSmearing, Momentum, Noise, Po
 from pydslash.runs.records import Fingerprint, Header, Record
 from pydslash.runs.runfile import storable
 from pydslash.runs.tasks import Task
+from pydslash.solvers.choice import Choice
+from pydslash.solvers.multigrid.setup import Multigrid
+from pydslash.wilson.action import Action
 from pydslash.wilson.operator import Wilson
 
 Arrays = dict[str, np.ndarray]
@@ -37,11 +41,12 @@ Fixing = tuple[str, float] | None
 
 
 class Configuration:
-    """A gauge file's links, and their fixed and smeared forms, which its tasks share."""
+    """What a gauge file's tasks share: its links, their other forms, and a multigrid set-up."""
 
     def __init__(self, path: Path, gauge: Gauge, fingerprint: Fingerprint) -> None:
         self.path, self.gauge, self.fingerprint = path, gauge, fingerprint
         self._forms: dict[tuple[Fixing, LinkSmearing | None], Gauge] = {(None, None): gauge}
+        self.multigrids: list[Multigrid] = []
 
     def form(self, fixing: Fixing, smearing: LinkSmearing | None) -> Gauge:
         """The file's links are what is fixed. Smearing is covariant, so it keeps their gauge."""
@@ -64,7 +69,10 @@ class Configuration:
 
 
 class Bench:
-    """Where tasks are performed. It keeps the last configuration, for the next task on it."""
+    """Where tasks are performed. It keeps the last configuration, for the next task on it.
+
+    The "auto" solver moves to multigrid, which takes more memory, only if it `may_move`.
+    """
 
     def __init__(
         self,
@@ -72,8 +80,10 @@ class Bench:
         memory: Budget = None,
         grid: Sequence[int] | None = None,
         comm: Any = None,
+        may_move: bool = True,
     ) -> None:
         self.device, self.memory, self.grid, self.comm = device, memory, grid, comm
+        self.may_move = may_move
         self._held: Configuration | None = None
 
     def load(self, task: Task) -> Configuration:
@@ -93,7 +103,7 @@ class Bench:
     def perform(self, task: Task) -> Record:
         began, configuration = time.perf_counter(), self.load(task)
         gauge, lattice = configuration.gauge, configuration.gauge.lattice
-        work = _Measurement(task, configuration, budget_bytes(lattice, self.memory))
+        work = _Measurement(task, configuration, budget_bytes(lattice, self.memory), self.may_move)
         arrays = work.arrays()
         assert gauge.origin is not None
         provenance = work.provenance | {
@@ -120,7 +130,9 @@ class Bench:
 
 
 class _Measurement:
-    def __init__(self, task: Task, configuration: Configuration, budget: int) -> None:
+    def __init__(
+        self, task: Task, configuration: Configuration, budget: int, may_move: bool
+    ) -> None:
         self.task, self.configuration, self.budget = task, configuration, budget
         self.physics, self.lattice = task.physics, configuration.gauge.lattice
         self.series = series = task.physics.source_named(task.source)
@@ -130,6 +142,9 @@ class _Measurement:
         shape = task.count, len(task.physics.action.quarks)
         self.residuals, self.iterations = np.zeros(shape), np.zeros(shape, int)
         self.provenance: dict[str, Any] = {"solve_seconds": 0.0}
+        masses = [Action.of(**quark).mass for quark in task.physics.action.operators()]
+        lightest = partial(self._operator, int(np.argmin(masses)))
+        self.choice = Choice(task.solver.method, configuration.multigrids, lightest, may_move)
 
     def arrays(self) -> Arrays:
         if isinstance(self.series, Noise):
@@ -145,14 +160,18 @@ class _Measurement:
             self.configuration.form(self.fixing, action.links), **action.operators()[quark]
         )
 
-    def _options(self, held_columns: int) -> dict[str, Any]:
-        """For a solve, whose budget is what the task's other fields leave."""
+    def _options(self, held_columns: int, later: int) -> dict[str, Any]:
+        """For a solve, whose budget is what the task's other fields leave.
+
+        `later` counts the series' other columns for that quark. It includes those of earlier tasks,
+        so that no result depends on the order of the tasks.
+        """
         held = held_columns * SPINOR_BYTES * self.lattice.local_volume
         held += self.configuration.extra_bytes
         require(held + 1, self.budget, "holding this task's links and propagators")
-        solver = self.task.solver
-        return solver.model_dump(exclude={"method"}) | {
-            "solver": solver.method,
+        self.choice.later = later
+        return self.task.solver.model_dump(exclude={"method"}) | {
+            "solver": self.choice,
             "memory": self.budget - held,
         }
 
@@ -181,10 +200,11 @@ class _Measurement:
         quarks, measure = len(self.physics.action.quarks), self.physics.measure
         sources = self._sources(series, self.task.first + index)
         solved: list[Propagator] = []
+        later = 12 * (series.count * len(sources) - 1)
         while sources:
             source = self._smeared(sources.pop(0), series.smearing)
             for quark in range(quarks):
-                options = self._options(held_columns=12 * (len(solved) + len(sources)))
+                options = self._options(12 * (len(solved) + len(sources)), later)
                 prop = propagator(self._operator(quark), source, **options)
                 self._note(prop, np.full(12, index), quark)
                 solved.append(dataclasses.replace(prop, operator=None))  # frees the clover term
@@ -232,7 +252,7 @@ class _Measurement:
                 dilution=series.dilution,
                 first=task.first,
             )
-            options = self._options(held_columns=2 * min(pieces, 12) + 1)
+            options = self._options(2 * min(pieces, 12) + 1, later=pieces * series.count)
             for eta, solution in solve_stream(dirac, map(dirac.interior, noise), **options):
                 sources = np.arange(done, done := done + len(eta)) // pieces
                 np.add.at(total[:, quark], sources, loops(eta, solution.x, gammas, measure.momenta))
