@@ -7,7 +7,7 @@ that code's fastest variant, and ends its output with one line of JSON:
     PROGRAM solve NERSC_FILE KAPPA CSW TOL COLUMNS  {"seconds": ..., "setup_seconds": ...}
 
 `solve` takes the first COLUMNS point sources at the origin to a true residual of TOL, with
-antiperiodic time. Its seconds include the set-up but not the reading.
+antiperiodic time. Its seconds include the set-up but not the reading; they are null if it fails.
 """
 
 import argparse
@@ -74,9 +74,8 @@ def compare_solve(programs, rounds, columns, name):
 
     def theirs(program):
         result = ask(program, "solve", case["gauge"], case["kappa"], case["csw"], 1e-10, columns)
-        return (
-            result["setup_seconds"] + (result["seconds"] - result["setup_seconds"]) * 12 / columns
-        )
+        total, setup = result["seconds"], result["setup_seconds"]
+        return total and setup + (total - setup) * 12 / columns
 
     report(
         Path(name).name, programs, [[ours(), *map(theirs, programs)] for _ in range(rounds)], False

@@ -55,6 +55,8 @@ def use_every_kernel(device, monkeypatch):
     psi = ds.Spinor.from_array(lattice, prop.x.to_array())
     (psi + ds.Spinor.noise(lattice, 12, kind="gaussian")).inner(psi)
     ds.solve(ds.Wilson(gauge, mass=1), psi, solver="cg")
+    dirac = ds.Wilson(gauge, mass=1)
+    ds.solve(dirac, psi[:4], 1e-3, solver=ds.Multigrid(dirac, vectors=4))
     links = gauge.to_array()
     links[3, -1] = 0
     ds.Wilson(ds.Gauge.from_array(lattice, links), mass=1, anisotropy=(2, 1)) @ psi

@@ -5,7 +5,8 @@ import pydslash as ds
 from pydslash.solvers import reliable
 from pydslash.solvers.bicgstab import BiCGStab
 from tests import reference
-from tests.reference import error, norms
+from tests.reference import error
+from tests.solvers.checked import confirmed
 
 DIMS = (4, 2, 6, 4)
 LINKS = reference.random_links(DIMS, spread=0.4)
@@ -19,15 +20,7 @@ def operator(device="cpu", links=LINKS, **options):
 
 
 def solved(dirac, b, tol=1e-10, links=LINKS, **options):
-    """The solution, once NumPy has confirmed its residuals."""
-    solution = ds.solve(dirac, ds.Spinor.from_array(dirac.lattice, b), tol, **options)
-    action = dirac.action
-    pairs = (action.csw_space, action.csw_time), (action.xi0, action.nu)
-    image = reference.wilson(links, solution.x.to_array(), dirac.mass, action.boundary, *pairs)
-    residuals = norms(image - b) / np.where(norms(b) > 0, norms(b), 1)
-    assert residuals.max() <= tol
-    assert solution.residuals == pytest.approx(residuals, rel=1e-3, abs=1e-15)
-    return solution
+    return confirmed(dirac, links, b, tol, **options)
 
 
 @pytest.mark.parametrize("csw", [0, 1.2])

@@ -11,14 +11,16 @@ OUTPACED = "multigrid promised to be faster"
 _TRUSTED_DROP = {"half": 1e-2, "single": 1e-4, "double": 1e-12}
 _DIVERGENCE = 1e7
 _STRIKES = 3
-_PATIENCE = {"bicgstab": 400, "cg": 2000, "multigrid": 8}
+# A residual must fall by a factor within so many iterations, or within a share of those so far.
+_PATIENCE = {"bicgstab": (0.8, 400, 0.5), "cg": (0.8, 2000, 0.5), "multigrid": (0.5, 8, 0)}
 
 
 class Watch:
     """All residuals are relative to each column's goal, so a column is done at 1 or less."""
 
     def __init__(self, method: str, precision: str, true: np.ndarray) -> None:
-        self.drop, self.patience = _TRUSTED_DROP[precision], _PATIENCE[method]
+        self.drop = _TRUSTED_DROP[precision]
+        self.factor, self.patience, self.share = _PATIENCE[method]
         self.true, self.best_true, self.best = true.copy(), true.copy(), true.copy()
         self.iterated, self.peak = true.copy(), true.copy()
         self.strikes, self.iterations, self.improved_at = np.zeros((3, len(true)), int)
@@ -33,13 +35,14 @@ class Watch:
         self.iterations += count * moved
         self.iterated = np.where(moved, residuals, self.iterated)
         self.peak = np.fmax(self.peak, self.iterated)
-        improved = self.iterated < 0.8 * self.best
+        improved = self.iterated < self.factor * self.best
         self.best[improved], self.improved_at[improved] = (
             self.iterated[improved],
             self.iterations[improved],
         )
         waited = self.iterations - self.improved_at
-        self.causes[moved & (waited > np.maximum(self.patience, self.improved_at // 2))] = STAGNATED
+        allowed = np.maximum(self.patience, self.share * self.improved_at)
+        self.causes[moved & (waited > allowed)] = STAGNATED
         self.causes[moved & ~(self.iterated < _DIVERGENCE * self.best)] = DIVERGED
 
     def untrusted(self, moving: np.ndarray) -> bool:

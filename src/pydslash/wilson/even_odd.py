@@ -56,7 +56,6 @@ class System:
     def __init__(self, dirac: Wilson, x: Field, b: Field) -> None:
         if dirac.gauge.open_boundary:
             check_source(b)
-            clear_boundaries(x)  # no residual would show what a guess holds there
         self.dirac, self.x, self.b = dirac, x, b
         self.r = Field(x.layout, "double", ODD)
 
@@ -66,6 +65,8 @@ class System:
         `r` becomes the residual on the odd sites, times A_o^-1 if `balanced`.
         """
         dirac, x, b = self.dirac, self.x, self.b
+        if dirac.gauge.open_boundary:
+            clear_boundaries(x)  # no residual would show what a guess or a solver left there
         hop = partial(_exact_hopping(dirac).steps, x, adjoint=dirac.adjoint)
         diagonal, inverse = dirac.diagonal(x), dirac.diagonal(x, inverted=True)
         steps = hop(EVEN, _even_sites, x.overwritten(), b, diagonal, inverse)

@@ -10,7 +10,7 @@ from pydslash.solvers.multigrid.transfer import Transfer
 
 _ROUNDS = 6
 _ORTHONORMAL = 3e-4
-_RIDGE = 1e-6  # of the largest norm, which keeps nearly dependent vectors from breaking the factor
+_RIDGE = 1e-6
 
 
 def _by_aggregate(field: Field) -> np.ndarray:
@@ -24,6 +24,15 @@ def _by_aggregate(field: Field) -> np.ndarray:
 def _set_by_aggregate(field: Field, values: np.ndarray) -> Field:
     split = values.reshape(len(values), 2, PARTS, -1, field.layout.columns).transpose(4, 0, 2, 1, 3)
     return from_array(field, field.layout.lattice.device.upload(split.astype(np.complex64, "C")))
+
+
+def _factor(gram: np.ndarray, ridge: float = _RIDGE) -> np.ndarray:
+    """Cholesky's, with as much added to the diagonal as nearly dependent vectors need."""
+    size = np.abs(gram).max(axis=(2, 3), keepdims=True) + 1e-30
+    try:
+        return np.linalg.cholesky(gram + ridge * size * np.eye(gram.shape[-1]), upper=True)
+    except np.linalg.LinAlgError:
+        return _factor(gram, 10 * ridge)
 
 
 def orthonormal_basis(
@@ -46,8 +55,7 @@ def orthonormal_basis(
         gram = _by_aggregate(field).astype(complex)
         if np.abs(gram - identity).max() < _ORTHONORMAL or turn == _ROUNDS - 1:
             break
-        ridge = _RIDGE * np.trace(gram, axis1=2, axis2=3).real / len(identity) + 1e-30
-        upper = np.linalg.cholesky(gram + ridge[..., None, None] * identity, upper=True)
+        upper = _factor(gram)
         _set_by_aggregate(field, np.linalg.inv(upper))
         original = upper @ original
         for transfer, half in pairs:

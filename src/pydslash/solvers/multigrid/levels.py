@@ -32,7 +32,7 @@ Term = tuple[float, Field]
 class Level(ABC):
     grid: Grid
     precision: str  # the lowest that its fields can have
-    gain: float  # 1 / the centre of the even-odd system's spectrum
+    gain: float  # about 1 / the centre of the even-odd system's spectrum
 
     @abstractmethod
     def hop(self, out: Field, source: Field, weight: float, *terms: Term) -> Steps:
@@ -75,7 +75,8 @@ class FineLevel(Level):
 
     def __init__(self, dirac: Wilson) -> None:
         self.dirac, self.grid = dirac, Grid.finest(dirac.lattice)
-        self.gain = 1 / (1 - spectrum_centre(dirac))
+        # Short of the centre, or the smoother amplifies the far rim of a rough field's spectrum.
+        self.gain = 1 / (1 - 0.65 * spectrum_centre(dirac))
 
     def hop(self, out: Field, source: Field, weight: float, *terms: Term) -> Steps:
         dirac = self.dirac
