@@ -3,7 +3,8 @@
     z_k = B r,   q_k = S z_k,   x = sum a_k z_k,   r = b - sum a_k q_k
 
 The a_k minimise ||r||. They come from the small matrix <q_i, q_k> of each column, on the host, so
-the long vectors are never orthogonalised or rewritten.
+the long vectors are never orthogonalised or rewritten. Where the least ||r|| would leave r almost
+as it was, the next direction would repeat the last. Such a step overshoots, and the next undoes it.
 """
 
 from collections.abc import Callable
@@ -17,6 +18,7 @@ from pydslash.layout.columns import Pass, PerColumn, Step, numbers_of
 from pydslash.layout.field import Field, View
 
 _RIDGE = 1e-6  # a direction that adds less than rounding to the others gets no weight
+_LEAST_STEP = 0.5  # beside ||r||
 
 Direction = Callable[[Field, Field, Field], Step]
 
@@ -39,6 +41,17 @@ def _add_stack(
     total = from_parts(loop(count, add, parts(out.load(item))))
     item.add_to_sums([norm2(total)])
     out.store(item, total)
+
+
+def _step(gram: np.ndarray, with_r: np.ndarray, squares: np.ndarray) -> np.ndarray:
+    """Each column's change of the a_k, from <q_i, q_k>, <q_i, r> and ||r||^2."""
+    unit = np.eye(gram.shape[-1])
+    inverse = np.linalg.inv(gram + unit * (_RIDGE * gram.real + 1e-300))
+    change = np.einsum("cij,cj->ci", inverse, with_r)
+    size = np.sqrt(np.abs(inverse[:, -1, -1]))
+    newest = inverse[:, :, -1] / size[:, None]  # makes the last q orthonormal to the others
+    lacking = np.maximum(_LEAST_STEP * np.sqrt(squares) - np.abs(change[:, -1]) / size, 0)
+    return np.asarray(change + (lacking * np.exp(1j * np.angle(change[:, -1])))[:, None] * newest)
 
 
 class GCR:
@@ -82,8 +95,9 @@ class GCR:
         """Begin from what `r` holds, and return its squared norms."""
         self.count, columns = 0, self.x.layout.columns
         self.gram = np.zeros((columns, self.length, self.length), complex)
-        self.coefficients = np.zeros((columns, self.length), complex)
-        return np.asarray(self._norm().sums.get()[0])
+        self.coefficients, self.with_r = np.zeros((2, columns, self.length), complex)
+        self.squares: np.ndarray = self._norm().sums.get()[0].copy()
+        return self.squares
 
     def iterate(self) -> np.ndarray:
         """Add a direction, and return the squared residuals."""
@@ -97,16 +111,16 @@ class GCR:
         with_r, *with_q = (re + 1j * im).reshape(k + 2, -1)
         self.gram[:, : k + 1, k] = np.transpose(with_q)
         self.gram[:, k, : k + 1] = np.transpose(with_q).conj()
-        gram, diagonal = self.gram[:, : k + 1, : k + 1].copy(), np.arange(k + 1)
-        gram[:, diagonal, diagonal] = gram[:, diagonal, diagonal].real * (1 + _RIDGE) + 1e-300
-        right = np.zeros((len(gram), k + 1, 1), complex)
-        right[:, k, 0] = with_r.conj()
+        self.with_r[:, k], self.count = with_r.conj(), k + 1
         change = np.zeros_like(self.coefficients)
-        change[:, : k + 1] = np.linalg.solve(gram, right)[..., 0]
+        change[:, : k + 1] = _step(
+            self.gram[:, : k + 1, : k + 1], self.with_r[:, : k + 1], self.squares
+        )
         self.coefficients += change
-        self.count += 1
+        self.with_r -= np.einsum("cij,cj->ci", self.gram, change)
         self._weigh(-change)
-        return np.asarray(update().sums.get()[0])
+        self.squares = update().sums.get()[0].copy()
+        return self.squares
 
     def finish(self) -> None:
         """Bring `x` up to date."""

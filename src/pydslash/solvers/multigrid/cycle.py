@@ -19,7 +19,7 @@ from pydslash.solvers.multigrid.transfer import Transfer
 DIRECTIONS = 8
 _FINE_DEGREE, _MIDDLE_DEGREE, _COARSEST_DEGREE = 8, 2, 8
 _MIDDLE_ITERATIONS, _COARSEST_ITERATIONS = 8, 64
-_COARSE_TOLERANCE = 0.12
+_COARSE_TOLERANCE = 0.15
 
 
 def preconditioned(

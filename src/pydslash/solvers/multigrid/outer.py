@@ -24,15 +24,18 @@ class MultigridIteration(Refinement):
 
     def _begin(self, wanted: np.ndarray) -> np.ndarray:
         self.columns = columns = np.flatnonzero(wanted)[: self.width]
-        # Fewer blocks need new fields and launches, which only a long way to go repays.
         blocks = -(-len(columns) // SOURCES)
-        if blocks > self.blocks or (blocks < self.blocks and self.watch.true[columns].max() > 1e3):
+        if blocks > self.blocks or self._could_narrow(wanted, self.watch.true):
             self._allocate(blocks)
         padding = (0, self.x.layout.columns - len(columns))
         weights = np.pad(self.scales[columns], padding)
         relayout(self.solver.r, self.system.r, np.pad(columns, padding), weights)
         self.x.zero()
         return self.solver.start()[: len(columns)]
+
+    def _could_narrow(self, chosen: np.ndarray, residuals: np.ndarray) -> bool:
+        """Fewer blocks need new fields and launches, which only some way to go repays."""
+        return bool(chosen.sum() <= (self.blocks - 1) * SOURCES and residuals[chosen].max() > 30)
 
     def _allocate(self, blocks: int) -> None:
         if self.blocks:
@@ -47,7 +50,7 @@ class MultigridIteration(Refinement):
         return self.solver.iterate()[: len(self.columns)]
 
     def _ends(self, moving: np.ndarray) -> bool:
-        return self.solver.count == DIRECTIONS
+        return self.solver.count == DIRECTIONS or self._could_narrow(moving, self.watch.iterated)
 
     def _correction(self) -> Field:
         self.solver.finish()
