@@ -49,23 +49,28 @@ def word_sum(data: np.ndarray) -> int:
     return int(_words(data, 1).sum(dtype=np.uint32))
 
 
-def _rotated(words: np.ndarray, sites: np.ndarray) -> Sums:
-    """The XORs of `words[site, k]`, each rotated left by its place in the file mod 29, and 31."""
-    wide, count, sums = words.astype(np.uint64), words.shape[1], []
-    for n in (29, 31):
-        turns = (np.arange(n * count, dtype=np.uint64) % n).reshape(n, count)[sites % n]
-        shifted = int(np.bitwise_xor.reduce(np.left_shift(wide, turns, out=turns), axis=None))
-        sums.append((shifted ^ shifted >> 32) % 2**32)
-    return tuple(sums)
+def _rotated(of_site: Callable[[np.ndarray], np.ndarray]) -> Checksum:
+    """The XORs of each site's words `of_site`, each rotated left by its place mod 29, and mod 31.
 
+    `of_site` is linear under XOR, so the sites that rotate alike are XORed first.
+    """
 
-def _site_crcs(data: np.ndarray, sites: np.ndarray) -> Sums:
-    crcs = np.fromiter(map(zlib.crc32, _words(data, len(sites))), np.uint32)
-    return _rotated(crcs[:, None], sites)
+    def total(data: np.ndarray, sites: np.ndarray, n: int) -> int:
+        words, classes = _words(data, len(sites)), sites % n
+        raw = words.view(np.uint32)
+        merged = np.array([np.bitwise_xor.reduce(raw[classes == k]) for k in range(n)])
+        wide = of_site(merged.view(words.dtype)).astype(np.uint64)
+        # A CRC is linear but for that of zeros, which an even number of sites cancels.
+        wide[np.bincount(classes, minlength=n) % 2 == 0] ^= of_site(np.zeros_like(words[:1]))
+        turns = np.arange(wide.size, dtype=np.uint64).reshape(n, -1) % n
+        shifted = int(np.bitwise_xor.reduce(wide << turns, axis=None))
+        return (shifted ^ shifted >> 32) % 2**32
+
+    return Checksum(
+        lambda data, sites: tuple(total(data, sites, n) for n in (29, 31)), np.bitwise_xor
+    )
 
 
 WORD_SUM = Checksum(lambda data, sites: (word_sum(data),), np.add)
-ROTATED_WORDS = Checksum(
-    lambda data, sites: _rotated(_words(data, len(sites)), sites), np.bitwise_xor
-)
-SITE_CRCS = Checksum(_site_crcs, np.bitwise_xor)
+ROTATED_WORDS = _rotated(lambda words: words)
+SITE_CRCS = _rotated(lambda words: np.array([[zlib.crc32(site)] for site in words], np.uint32))

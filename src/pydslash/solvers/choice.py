@@ -16,8 +16,8 @@ from pydslash.solvers.watch import OUTPACED, Watch
 from pydslash.wilson.action import Action
 from pydslash.wilson.operator import Wilson
 
-_SETUP = 1900
-_DECADE = 15  # to gain a factor of ten on one column
+_SETUP = 1300
+_DECADE = 14  # to gain a factor of ten on one column
 _PREPARING, _LAUNCHING = 8e7, 6e5  # Python's share of those two, times the sites of a rank
 _GPU_SPEED = 30
 _LEAST_COLUMNS = 2  # fewer are no quicker to iterate on

@@ -25,7 +25,7 @@ from pydslash.solvers.multigrid.smoother import Smoother
 from pydslash.solvers.multigrid.transfer import Transfer
 from pydslash.wilson.operator import Wilson, check_operator
 
-_FINE_FILTER, _COARSE_FILTER = (10, 20, 30, 40), (5, 10)
+_FINE_FILTER, _COARSE_FILTER = (20, 40, 60), (5, 10)
 
 
 def near_null_vectors(level: Level, odd: Field, degrees: tuple[int, ...]) -> list[Field]:

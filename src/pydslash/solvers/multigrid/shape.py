@@ -10,7 +10,7 @@ from pydslash.parallel.grid import Extents, spelled, surface
 from pydslash.solvers.multigrid.cycle import DIRECTIONS
 from pydslash.solvers.multigrid.grids import PARTS, SOURCES
 
-VECTORS = 24
+VECTORS = 16
 _MOST_VECTORS = 64
 _MOST_LEVELS = 4
 _FINE_BLOCK, _COARSE_BLOCK = 4.0, 2.4
