@@ -89,7 +89,7 @@ class Cpu(Device):
         sites, blocks = domain.sites, domain.blocks
         chunk = max(-(-_SMALLEST_CHUNK // domain.cost), -(-len(sites) // _MOST_CHUNKS))
         chunks = -(-len(sites) // chunk)
-        groups = -(-blocks * domain.sources // _GROUP_COLUMNS)
+        groups = 1 if domain.shared else -(-blocks * domain.sources // _GROUP_COLUMNS)
         group = -(-blocks // groups)
         tasks = chunks * -(-blocks // group)
         shape = (chunks, blocks, compiled.sums, domain.sources, domain.sublattices)

@@ -23,6 +23,7 @@ class Domain(NamedTuple):
     sources: int = 1
     sublattices: int = 1
     cost: int = 1  # of an item, in items of the stencil
+    shared: bool = False  # whether all the blocks of a site should run together, for their data
 
     @property
     def lanes(self) -> int:

@@ -1,9 +1,9 @@
 """Sums over time slices with momentum projection, for every contraction. Collective.
 
 A contraction needs many columns at one site, which a field keeps in different lanes and blocks.
-So one slice at a time is regrouped into colour vectors, numbered 4 * column + spin, whose lanes
-hold sites. A small kernel forms densities from those, one for each of its blocks, and each density
-is summed with each plane wave. Spin algebra is left to the host, on the sums.
+So a part of a slice at a time is regrouped into colour vectors, numbered 4 * column + spin, whose
+lanes hold sites. A small kernel forms densities from those, one for each of its blocks, and each
+density is summed with each plane wave. Spin algebra is left to the host, on the sums.
 """
 
 import math
@@ -63,7 +63,9 @@ def slice_sums(
     """
     lattice = spinors[0].lattice
     device, (_, lanes) = lattice.device, lattice.device.lanes(1, "f64")
-    sites = math.prod(lattice.local_dims[:3]) // lanes
+    whole, times = math.prod(lattice.local_dims[:3]) // lanes, lattice.local_dims[3]
+    pieces = next(n for n in range(-(-whole // device.slab_sites), whole + 1) if whole % n == 0)
+    sites = whole // pieces
     stride = sites | 1  # vectors a power of two apart would evict each other from the caches
 
     def room(vectors: int, size: int) -> OnSlice:
@@ -71,24 +73,27 @@ def slice_sums(
         return OnSlice(device.allocate(vectors * stride, records), argument(stride))
 
     def over(blocks: int) -> Domain:
-        return Domain(range(sites), blocks, sublattices=lanes)
+        return Domain(range(sites), blocks, sublattices=lanes, shared=True)
 
     vectors = {psi: room(4 * len(psi), 3) for psi in set(spinors)}
     densities, wave = room(count, 1), device.allocate(sites, Records("f64", 2, lanes))
     contract = device.bind(kernel, over(count), densities, *map(vectors.get, spinors), *tables)
     project = device.bind(_project, over(count), densities, wave)
     phases = np.array([plane_wave(lattice, n, origin).reshape(-1, lanes) for n in momenta])
-    waves = device.upload(np.stack([phases.real, phases.imag], axis=2).reshape(len(momenta), -1))
-    sums = device.xp.empty((lattice.local_dims[3], len(momenta), count, 2, 1))
-    for t in range(lattice.local_dims[3]):
+    waves = device.upload(
+        np.stack([phases.real, phases.imag], axis=2).reshape(len(momenta), pieces, -1)
+    )
+    sums = device.xp.zeros((times, len(momenta), count, 2, 1))
+    for t, piece in np.ndindex(times, pieces):
+        first = argument(t * whole + piece * sites)
         for psi, out in vectors.items():
             places = Buffer(psi.field.layout.geometry.places.array, Records("i32", 1, lanes))
-            device.bind(_regroup, over(len(psi)), out, psi.field, places, argument(t * sites)).run()
+            device.bind(_regroup, over(len(psi)), out, psi.field, places, first).run()
         contract.run()
         for index in range(len(momenta)):
-            wave.array[: waves.shape[1]] = waves[index]
+            wave.array[: waves.shape[2]] = waves[index, piece]
             project.run()
-            sums[t, index] = project.totals
+            sums[t, index] += project.totals
     total = np.zeros((count, len(momenta), lattice.dims[3]), complex)
     total[..., lattice.box()[0]] = (device.download(sums)[..., 0] @ [1, 1j]).T
     return lattice.ranks.sum(total)
