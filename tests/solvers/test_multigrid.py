@@ -26,7 +26,7 @@ def gauge():
 
 @pytest.fixture(scope="module")
 def multigrid(gauge):
-    return ds.Multigrid(ds.Wilson(gauge, kappa=LIGHT))
+    return ds.Multigrid(ds.Wilson(gauge, kappa=LIGHT), vectors=24)
 
 
 @pytest.fixture

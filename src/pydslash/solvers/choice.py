@@ -16,7 +16,7 @@ from pydslash.solvers.watch import OUTPACED, Watch
 from pydslash.wilson.action import Action
 from pydslash.wilson.operator import Wilson
 
-_SETUP = 1300
+_SETUP = 1500
 _DECADE = 14  # to gain a factor of ten on one column
 _PREPARING, _LAUNCHING = 8e7, 6e5  # Python's share of those two, times the sites of a rank
 _GPU_SPEED = 30
