@@ -25,6 +25,7 @@ CASES = {
     "12 noise sources": (0, "mass = 0.5", NOISE + "count = 12\n"),
     "48 noise columns": (0, "mass = 0.5", NOISE + 'count = 12\nblock = 12\ndilution = "spin"\n'),
     "1 noise source": (0, "mass = 0.5", NOISE + "count = 1\n"),
+    "point, multigrid": (1, "mass = 0", '[solver]\nmethod = "multigrid"\n'),
 }
 
 

@@ -7,7 +7,7 @@ import pytest
 
 import pydslash as ds
 from pydslash.kernels.cpu import Cpu
-from pydslash.solvers import choice
+from pydslash.solvers import choice, gcr
 from pydslash.solvers.multigrid.shape import Shape
 from tests import reference
 from tests.commands import mpirun, output
@@ -204,3 +204,9 @@ def test_a_set_up_refuses_other_links_and_actions(gauge, multigrid):
         solved(ds.Wilson(gauge, kappa=0.1, csw=1), solver=multigrid)
     with pytest.raises(ds.InputError, match="pickled"):
         pickle.dumps(multigrid)
+
+
+def test_a_step_that_would_change_nothing_overshoots():
+    """The last q is orthogonal to r in the first column, and nearly r in the second."""
+    gram, with_r = np.full((2, 1, 1), 4 + 0j), np.array([[0], [1.8j]])
+    assert gcr._step(gram, with_r, np.ones(2))[:, 0] == pytest.approx([0.25, 0.45j], rel=1e-5)
