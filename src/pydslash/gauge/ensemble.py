@@ -13,6 +13,7 @@ import os
 import shutil
 import time
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -25,7 +26,6 @@ from pydslash.io.reader import readings
 from pydslash.io.stored import CREATOR
 from pydslash.kernels.device import Device
 from pydslash.layout.lattice import Lattice
-from pydslash.parallel.ranks import Ranks
 
 RECORD = "ensemble.json"
 VERSION = 1  # of the record and of the chain: raise it if a sweep comes to give other bits
@@ -101,10 +101,10 @@ def generate(
         raise InputError(f"a chain has at most {MOST_SWEEPS:,} sweeps")
     ranks, store = lattice.ranks, _Folder(directory, chain)
     with contextlib.ExitStack() as stack:
-        _on_first_rank(ranks, lambda: stack.enter_context(store.held()))
-        found = _on_first_rank(ranks, lambda: store.found(count))
+        ranks.on_first(lambda: stack.enter_context(store.held()))
+        found = ranks.on_first(lambda: store.found(count))
         missing = [index for index in range(count) if index not in found]
-        left = _on_first_rank(ranks, store.sweeps_left, missing)
+        left = ranks.on_first(lambda: store.sweeps_left(missing))
         done, total = 0, sum(map(len, left.values()))
         for index, sweeps in left.items():
             if sweeps != chain.sweeps(index):
@@ -117,21 +117,14 @@ def generate(
             for first in sweeps[::_SWEEPS_BETWEEN_REPORTS]:
                 stop = min(first + _SWEEPS_BETWEEN_REPORTS, sweeps.stop)
                 gauge = chain.advanced(gauge, first, stop)
-                if stop < sweeps.stop and _on_first_rank(ranks, store.checkpoint_is_due):
+                if stop < sweeps.stop and ranks.on_first(store.checkpoint_is_due):
                     store.keep(gauge, store.checkpoint(stop), index)
                 done += stop - first
                 if progress:
                     progress(done / total)
             store.keep(gauge, store.path(index), index)
-            found[index] = _on_first_rank(ranks, store.described, index, True)
+            found[index] = ranks.on_first(partial(store.described, index, new=True))
     return [found[index] for index in range(count)]
-
-
-def _on_first_rank(ranks: Ranks, action: Callable[..., Any], *arguments: Any) -> Any:
-    """Every rank gets its result, or its error."""
-    with ranks.together():
-        result = None if ranks.rank else action(*arguments)
-    return ranks.gather(result)[0]
 
 
 class _Folder:
@@ -231,7 +224,7 @@ class _Folder:
     def keep(self, gauge: Gauge, path: Path, index: int) -> None:
         """Collective. The file takes the place of the checkpoints on the way to `index`."""
         gauge.save(self.drafts / path.name, "nersc", bits=64)
-        _on_first_rank(gauge.lattice.ranks, self._publish, path.name, index)
+        gauge.lattice.ranks.on_first(lambda: self._publish(path.name, index))
 
     def _publish(self, name: str, index: int) -> None:
         """The record comes with the first file, so a run that made nothing binds no later one."""
