@@ -3,7 +3,6 @@
 import ctypes
 import hashlib
 import math
-import struct
 from collections.abc import Callable
 from functools import cache, partial
 from typing import Any
@@ -13,9 +12,9 @@ import numpy as np
 
 from pydslash.errors import MemoryBudgetError
 from pydslash.kernels import host, llvm_source
-from pydslash.kernels.buffer import CACHE_LINE, DTYPES, Array, Buffer, address_of
+from pydslash.kernels.buffer import CACHE_LINE, DTYPES, Array, address_of
 from pydslash.kernels.cache import cached
-from pydslash.kernels.device import Compiled, Device, Domain
+from pydslash.kernels.device import Compiled, Device, Domain, words_of
 from pydslash.kernels.program import Parameter, Program
 from pydslash.kernels.trace import Type
 
@@ -52,7 +51,8 @@ def _load(name: str, source: str, features: str) -> tuple[llvm.ExecutionEngine, 
     source = source.replace(llvm_source.ENTRY, symbol)
     key = f"{llvm.llvm_version_info} {target} {source}"
     code = cached(name, key, lambda: machine.emit_object(optimised(source, machine)))
-    engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine)
+    # The small code model needs code and constants within 2 GiB, which only this manager ensures.
+    engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine, use_lmm=True)
     engine.add_object_file(llvm.ObjectFileRef.from_data(code))
     engine.finalize_object()
     return engine, engine.get_function_address(symbol)
@@ -81,7 +81,7 @@ class Cpu(Device):
 
     def compile(self, program: Program) -> Compiled:
         source = llvm_source.emit(program, "sse2" in host.features(), self.register_bits)
-        return Compiled(source, program.sums, _load(program.name, source, self.features)[1])
+        return Compiled(lambda: source, program.sums, _load(program.name, source, self.features)[1])
 
     def prepare(
         self, compiled: Compiled, domain: Domain, parameters: list[Parameter], totals: Array
@@ -95,7 +95,7 @@ class Cpu(Device):
         shape = (chunks, blocks, compiled.sums, domain.sources, domain.sublattices)
         partial_sums = np.zeros(shape)
         header = (sites.start, sites.stop, chunk, chunks, blocks, group, address_of(partial_sums))
-        words = np.array([*header, *map(_word, parameters)], np.int64)
+        words = words_of(header, parameters)
         run: partial[Any]
         work = len(sites) * blocks * domain.lanes * domain.cost
         if self.threads > 1 and tasks > 1 and work >= _THREADED_ITEMS:
@@ -140,17 +140,9 @@ class Cpu(Device):
     def synchronize(self) -> None:
         """CPU kernels have ended when their launch returns."""
 
-    def memory(self) -> int:
-        return host.memory()
+    def memory(self, sharers: int = 1) -> int:
+        return host.memory() // sharers
 
     def describe(self) -> str:
         threads = f"{self.threads} thread{'s' * (self.threads > 1)}"
         return f"{llvm.get_host_cpu_name()}, {self.vector_bits}-bit vectors, {threads}"
-
-
-def _word(parameter: Parameter) -> int:
-    if isinstance(parameter, Buffer):
-        return parameter.address
-    if parameter.type == "f64":
-        return int(struct.unpack("q", struct.pack("d", parameter.number))[0])
-    return int(parameter.number)

@@ -1,24 +1,27 @@
 """The GPU back end: CUDA C, compiled and launched through CuPy."""
 
 import math
+import platform
 from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
 from pydslash.errors import DeviceError, MemoryBudgetError
-from pydslash.kernels import cuda_source
-from pydslash.kernels.buffer import DTYPES, Array, Buffer, address_of
-from pydslash.kernels.device import TILE, Compiled, Device, Domain
+from pydslash.kernels import cuda_source, host
+from pydslash.kernels.buffer import DTYPES, Array, Buffer, Records, address_of
+from pydslash.kernels.cuda_source import FAN_IN, Form
+from pydslash.kernels.cuda_tuning import Tuner, shapes
+from pydslash.kernels.device import TILE, Compiled, Device, Domain, words_of
 from pydslash.kernels.program import Parameter, Program
 from pydslash.kernels.trace import Type
 
 OPTIONS = ("--std=c++17", "--fmad=false")  # the trace says which operations are fused
-_BLOCK_SIZES = (128, 64, cuda_source.LARGEST_BLOCK)
-_TRIALS = 3
 _MOST_SOURCES = 16
-_FOLD_FACTOR = 64
+_SUMMING_WARPS, _MOST_REPEATS = 8192, 8  # beyond so many, a warp that sums takes several tiles
+_WIDEST_LOAD = 16
 _PIECE_BYTES = 64 * 2**20
 
 
@@ -46,91 +49,82 @@ def load_cupy() -> Any:
     return cupy
 
 
-class _Shape:
-    """Finds a kernel's fastest block size by timing its first launches, without waiting."""
+class _Kernel:
+    """A program's forms, which are compiled in the background, and its tuners."""
 
-    def __init__(self, cupy: Any, function: Any, threads: int) -> None:
-        self.cuda, self.function, self.threads = cupy.cuda, function, threads
-        self.trials: list[tuple[int, Any, Any]] = []
-        self.best = 0
+    def __init__(self, device: "Cuda", program: Program) -> None:
+        self.device, self.program = device, program
+        self.functions: dict[Form, Future[Any]] = {}
+        self.tuners: dict[tuple[int, int], Tuner] = {}
 
-    def launch(self, arguments: tuple[Any, ...]) -> None:
-        if not self.best and len(self.trials) < _TRIALS * len(_BLOCK_SIZES):
-            size = _BLOCK_SIZES[len(self.trials) % len(_BLOCK_SIZES)]
-            start, end = self.cuda.Event(), self.cuda.Event()
-            start.record()
-            _launch(self.function, self.threads, size, arguments)
-            end.record()
-            self.trials.append((size, start, end))
-            return
-        if not self.best and self.trials[-1][2].done:
-            self.best = min(self.trials, key=lambda x: self.cuda.get_elapsed_time(*x[1:]))[0]
-        _launch(self.function, self.threads, self.best or _BLOCK_SIZES[0], arguments)
+    def _build(self, form: Form) -> "Future[Any]":
+        if form not in self.functions:
+            self.functions[form] = self.device.compilers.submit(self._compiled, form)
+        return self.functions[form]
 
+    def _compiled(self, form: Form) -> Any:
+        cupy, source = self.device.xp, cuda_source.emit(self.program, form)
+        cupy.cuda.Device(self.device.index).use()
+        function = cupy.RawKernel(source, f"pydslash_{self.program.name}", options=OPTIONS)
+        function.compile()
+        return function
 
-def _launch(function: Any, threads: int, size: int, arguments: tuple[Any, ...]) -> None:
-    function((-(-threads // size),), (size,), arguments)
+    def tuner(self, tiles: int, blocks: int) -> Tuner:
+        if (tiles, blocks) not in self.tuners:
+            choices, cuda = shapes(self.program, tiles, blocks), self.device.xp.cuda
+            self.tuners[tiles, blocks] = Tuner(cuda, self._build, choices, tiles, blocks)
+        return self.tuners[tiles, blocks]
 
 
 class Cuda(Device):
     """One GPU. Kernels run in order on CuPy's current stream."""
 
-    name, cache_bytes, slab_sites, few_registers = "cuda", 0, 8192, False
+    name, cache_bytes, slab_sites, few_registers, tile = "cuda", 0, 8192, False, TILE
 
     def __init__(self, cupy: Any, index: int = 0) -> None:
         super().__init__()
         self.xp, self.per_node = cupy, cupy.cuda.runtime.getDeviceCount()
         self.index = index % self.per_node
-        cupy.cuda.Device(self.index).use()
-        self.shapes: dict[tuple[str, int], _Shape] = {}
+        card = cupy.cuda.Device(self.index)
+        card.use()
+        self.properties = cupy.cuda.runtime.getDeviceProperties(self.index)
+        # The parts of a partitioned card share its bus id, and differ in their UUIDs.
+        self.identity = (platform.node(), card.pci_bus_id, self.properties["uuid"])
+        self.compilers = ThreadPoolExecutor(len(host.cores()), "pydslash-nvrtc")
 
     def lanes(self, count: int, type: Type) -> tuple[int, int]:
         return math.gcd(count, _MOST_SOURCES), 1
 
+    def allocate(self, count: int, records: Records) -> Buffer:
+        if records.private and count * records.lanes > cuda_source.MOST_ENTRIES:
+            raise MemoryBudgetError("a field on a GPU holds at most 2^32 sites times columns")
+        return super().allocate(count, records)
+
+    def table(self, values: np.ndarray, records: Records) -> Buffer:
+        arranged = cuda_source.tiled(values, records) if records.private else values
+        return super().table(arranged, records)
+
     def compile(self, program: Program) -> Compiled:
-        source = cuda_source.emit(program)
-        function = self.xp.RawKernel(source, f"pydslash_{program.name}", options=OPTIONS)
-        return Compiled(source, program.sums, function)
+        source = partial(cuda_source.emit, program, Form())
+        return Compiled(source, program.sums, _Kernel(self, program))
 
     def prepare(
         self, compiled: Compiled, domain: Domain, parameters: list[Parameter], totals: Array
     ) -> Callable[[], object]:
-        sites = TILE // domain.lanes
-        tiles = -(
-            -len(domain.sites) // (sites * (cuda_source.SITES_PER_SUM if compiled.sums else 1))
-        )
-        threads = tiles * domain.blocks * TILE
-        rows = self.empty(threads * compiled.sums, DTYPES["f64"])
-        arguments = (
-            *(np.int64(domain.sites.start), np.int64(domain.sites.stop), np.int32(domain.blocks)),
-            *(_pointer(rows), *map(_argument, parameters)),
-        )
-        shape = self.shapes.setdefault(
-            (compiled.source, threads), _Shape(self.xp, compiled.entry, threads)
-        )
-        steps = [partial(shape.launch, arguments)]
+        sites, blocks = domain.sites, domain.blocks
+        tiles, repeats, scratch = -(-len(sites) * domain.lanes // TILE), 1, []
         if compiled.sums:
-            steps += self._folds(rows, totals)
-
-        def run() -> None:
-            for step in steps:
-                step()
-
+            repeats = min(max(tiles * blocks // _SUMMING_WARPS, 1), _MOST_REPEATS, tiles)
+            tiles = -(-tiles // repeats)
+            groups = tiles // (FAN_IN - 1) + tiles.bit_length()  # on all levels of the tree
+            rows = self.empty((tiles + groups) * totals.size, DTYPES["f64"])
+            scratch = [rows, self.xp.zeros(groups * blocks * domain.sources, np.uint32), totals]
+        header = (0, sites.start, sites.stop, tiles, blocks, repeats, domain.sublattices)
+        words = words_of((*header, *(list(map(address_of, scratch)) or [0] * 3)), parameters)
+        structure = words.view(np.dtype([("words", words.dtype, words.shape)]))
+        run = partial(compiled.entry.tuner(tiles, blocks).launch, words, structure)
+        run.__dict__["scratch"] = scratch
         return run
-
-    def _folds(self, rows: Array, totals: Array) -> list[partial[None]]:
-        """Launches that add rows of partial sums in a fixed tree, ending in `totals`."""
-        width = totals.size
-        count = rows.size // width
-        kept = -(-count // _FOLD_FACTOR)
-        folded = totals if kept == 1 else self.empty(kept * width, DTYPES["f64"])
-        arguments = (rows, np.int64(count), np.int64(width), folded, np.int64(kept))
-        step = partial(_launch, self._fold, kept * width, _BLOCK_SIZES[0], arguments)
-        return [step] if kept == 1 else [step, *self._folds(folded, totals)]
-
-    @cached_property
-    def _fold(self) -> Any:
-        return self.xp.RawKernel(cuda_source.FOLD, "fold", options=OPTIONS)
 
     def empty(self, size: int, dtype: np.dtype[Any]) -> Array:
         try:
@@ -139,7 +133,8 @@ class Cuda(Device):
             raise MemoryBudgetError(f"the GPU is out of memory: {error}") from None
 
     def upload(self, array: Array) -> Array:
-        return self.xp.ascontiguousarray(self.xp.asarray(array))
+        result = self.xp.ascontiguousarray(self.xp.asarray(array))
+        return result.copy() if address_of(result) % _WIDEST_LOAD else result
 
     def download(self, array: Array) -> np.ndarray:
         if not isinstance(array, self.xp.ndarray):
@@ -165,23 +160,15 @@ class Cuda(Device):
             source.get(out=target)
         else:
             target.set(source)
+            self.synchronize()
 
     def synchronize(self) -> None:
         self.xp.cuda.get_current_stream().synchronize()
 
-    def memory(self) -> int:
-        return int(self.xp.cuda.runtime.memGetInfo()[1])
+    def memory(self, sharers: int = 1) -> int:
+        free, _ = self.xp.cuda.runtime.memGetInfo()
+        return int(free // sharers + self.xp.get_default_memory_pool().total_bytes())
 
     def describe(self) -> str:
-        name = self.xp.cuda.runtime.getDeviceProperties(self.index)["name"].decode()
-        return f"{name}, {self.memory() / 1e9:.0f} GB"
-
-
-def _pointer(array: Array) -> np.uint64:
-    return np.uint64(address_of(array))
-
-
-def _argument(parameter: Parameter) -> Any:
-    if isinstance(parameter, Buffer):
-        return np.uint64(parameter.address)
-    return DTYPES[parameter.type].type(parameter.number)
+        name, size = self.properties["name"].decode(), self.properties["totalGlobalMem"]
+        return f"{name}, {size / 1e9:.0f} GB"

@@ -1,14 +1,16 @@
 """The GPU emitter: a program as a CUDA C kernel, one thread for each lane of an item.
 
-The kernel takes `HEADER`, then the program's parameters. A warp holds neighbouring sites of one
-block, and the warps after it the same sites of the other blocks, so they share links in the first
-cache. What a thread computes depends on its number alone, never on the shape of the launch.
+The kernel takes one structure of 64-bit words: `HEADER`, then the program's parameters. A warp
+holds a tile of neighbouring sites in one block of columns. 2^span warps hold successive tiles, and
+the warps after them the same tiles of the next block, so that they share links in the caches.
+No result depends on the `Form`, the span or the size of the thread blocks.
 
 Private buffers are stored in tiles of a warp's lanes, with components packed into groups of up
 to 16 bytes: a warp's load of one group is one contiguous run.
 """
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,9 +19,12 @@ from pydslash.kernels.device import TILE
 from pydslash.kernels.program import Program
 from pydslash.kernels.trace import Operation, Value
 
-HEADER = ("long long start", "long long stop", "int blocks", "double* partial")
-LARGEST_BLOCK = 256
-SITES_PER_SUM = 4  # a thread that forms sums takes this many sites, to write fewer partial sums
+HEADER = (
+    *(f"long long {name}" for name in ("span", "start", "stop", "tiles", "blocks", "repeats")),
+    *("long long sublattices", "double* rows", "unsigned* tickets", "double* totals"),
+)
+MOST_ENTRIES = 2**32  # lanes of records in a private buffer, which are counted in 32 bits
+FAN_IN = 32  # of the tree in which sums are added up
 
 _SCALARS = {"f32": "float", "f64": "double", "i32": "int", "i64": "long long", "bool": "bool"}
 _SYMBOLS = {"add": "+", "sub": "-", "mul": "*", "div": "/", "and": "&", "or": "|", "xor": "^"}
@@ -32,46 +37,124 @@ _BIT_CASTS = {
     "i64": "__double_as_longlong",
 }
 
-_KERNEL = """\
-template <typename T, int N> struct alignas(N * sizeof(T)) Group {{ T at[N]; }};
+MEMORY = """\
+template <typename T, int N> struct alignas(N * sizeof(T)) Group { T at[N]; };
 
-extern "C" __global__ void __launch_bounds__({largest}) {name}({parameters}) {{
-  const long long thread = (long long)blockIdx.x * blockDim.x + threadIdx.x;
-  const unsigned warp = (unsigned)(thread / {tile});
-  const int lane = (int)(thread % {lanes}), within = (int)(thread % {tile}) / {lanes};
-  const long long block = warp % (unsigned)blocks, tile = warp / (unsigned)blocks;
-  const long long first = start + tile * {repeats} * {sites} + within;
-  if (first - within >= stop) return;
+template <int N, typename T> __device__ Group<T, N> load(const T* base, long long offset) {
+  return *(const Group<T, N>*)(base + offset);
+}
+// The compiler would split these, to fetch the halves of their words apart.
+template <> __device__ Group<int, 4> load(const int* base, long long offset) {
+  Group<int, 4> g;
+  asm volatile("ld.global.v4.b32 {%0, %1, %2, %3}, [%4];"
+      : "=r"(g.at[0]), "=r"(g.at[1]), "=r"(g.at[2]), "=r"(g.at[3]) : "l"(base + offset) : "memory");
+  return g;
+}
+template <> __device__ Group<int, 2> load(const int* base, long long offset) {
+  Group<int, 2> g;
+  asm volatile("ld.global.v2.b32 {%0, %1}, [%2];"
+      : "=r"(g.at[0]), "=r"(g.at[1]) : "l"(base + offset) : "memory");
+  return g;
+}
+template <int N, typename T> __device__ void store(T* base, long long offset, Group<T, N> g) {
+  *(Group<T, N>*)(base + offset) = g;
+}
+"""
+
+# Each tile leaves a row of sums and takes a ticket. Whichever of a group of tiles comes last adds
+# up the group's rows, always in the same order, and goes on to the next level of the tree.
+_ADD_UP = """
+__device__ void add_up(const Arguments& a, double (&sums)[{sums}], int tile, int block, int lane) {{
+  const int sublattices = a.sublattices, sources = {lanes} / sublattices;
+  for (int step = {tile} / 2; step; step /= 2)
+    if (step >= {lanes} || step < sublattices)
+      for (double& sum : sums) sum += __shfl_down_sync(~0u, sum, step);
+  if (threadIdx.x % {tile} >= {lanes} || lane % sublattices) return;
+  const long long columns = a.blocks * sources, width = columns * {sums};
+  const int source = lane / sublattices, first = block * {sums} * sources + source;
+  double* rows = a.rows + first;
+  unsigned* tickets = a.tickets + block * sources + source;
+  for (int count = a.tiles; count > 1; ) {{
+    for (int k = 0; k < {sums}; ++k) __stcg(rows + tile * width + k * sources, sums[k]);
+    tile /= {fan_in};
+    const int members = min({fan_in}, count - tile * {fan_in});
+    __threadfence();
+    if (atomicInc(tickets + tile * columns, members - 1) != members - 1) return;
+    __threadfence();
+    for (double& sum : sums) sum = 0;
+    #pragma unroll 8
+    for (int row = tile * {fan_in}; row < tile * {fan_in} + members; ++row)
+      for (int k = 0; k < {sums}; ++k) sums[k] += __ldcg(rows + row * width + k * sources);
+    rows += count * width;
+    count = (count + {fan_in} - 1) / {fan_in};
+    tickets += count * columns;
+  }}
+  for (int k = 0; k < {sums}; ++k) store<1>(a.totals, first + k * sources, {{sums[k]}});
+}}
+"""
+
+_KERNEL = """
+extern "C" __global__ void __launch_bounds__({threads}) {name}(const Arguments a) {{
+  const unsigned warp = blockIdx.x * (blockDim.x / {tile}) + threadIdx.x / {tile};
+  const unsigned span = a.span, run = warp >> span, bundles = (unsigned)a.blocks / {bundle};
+  const unsigned tile = (run / bundles << span) + (warp - (run << span));
+  if (tile >= a.tiles) return;
+  const int lane = threadIdx.x % {lanes}, repeats = {repeats};
   {before}
   #pragma unroll 1
-  for (int repeat = 0; repeat < {repeats}; ++repeat) {{
-    const long long site = first + repeat * {sites};
-    if (site >= stop) break;
+  for (int repeat = 0; repeat < repeats; ++repeat) {{
+    const long long site =
+        a.start + ((long long)tile * repeats + repeat) * {sites} + threadIdx.x % {tile} / {lanes};
+    if (site >= a.stop) break;
     {body}
   }}
   {after}
 }}
 """
 
-FOLD = """\
-extern "C" __global__ void fold(
-    const double* rows, long long count, long long width, double* folded, long long kept) {
-  const long long thread = (long long)blockIdx.x * blockDim.x + threadIdx.x;
-  if (thread >= kept * width) return;
-  double total = 0;
-  for (long long at = thread; at < count * width; at += kept * width) total += rows[at];
-  folded[thread] = total;
-}
-"""
+
+class Form(NamedTuple):
+    """A thread works on a `bundle` of blocks, and does once what they have in common.
+
+    Registers are rationed so that `threads` threads fit on a multiprocessor.
+    """
+
+    bundle: int = 1
+    threads: int = 256
 
 
-def emit(program: Program) -> str:
-    return _Emitter(program).kernel()
+def emit(program: Program, form: Form) -> str:
+    return _Emitter(program, form).kernel()
 
 
-def _name(value: Value) -> str:
-    if value.name:
-        return value.name
+def by_block(program: Program) -> set[str]:
+    """The names of the values that may differ between the blocks of one site."""
+    names = {"block"}
+    for op in program.operations:
+        assigned = op.name == "variable" and op.result is not None and op.result.varying
+        if op.result is not None and (assigned or any(x.name in names for x in op.operands)):
+            names.add(op.result.name)
+    return names
+
+
+def can_bundle(program: Program) -> bool:
+    """Whether all blocks take the same branches."""
+    names = by_block(program)
+    branches = (op for op in program.operations if op.name in ("if", "end"))
+    return not any(x.name in names for op in branches for x in op.operands)
+
+
+def tiled(values: np.ndarray, records: Records) -> np.ndarray:
+    """Host values `[record][component][lane]` in the order of a private buffer."""
+    entries = values.reshape(-1, records.components, records.lanes).swapaxes(1, 2)
+    entries = entries.reshape(-1, records.components)
+    tiles = np.pad(entries, ((0, -len(entries) % TILE), (0, 0)))
+    tiles = tiles.reshape(-1, TILE, records.components)
+    groups = [tiles[..., g.start : g.stop].reshape(len(tiles), -1) for g in _groups(records)]
+    return np.concatenate(groups, axis=1).ravel()
+
+
+def _literal(value: Value) -> str:
     if value.type[0] == "f":
         number = float(DTYPES[value.type].type(value.number))
         return f"({number.hex()}{'f' * (value.type == 'f32')})"
@@ -93,37 +176,44 @@ def _groups(records: Records) -> list[range]:
     return groups
 
 
-def _group_type(records: Records, group: range) -> str:
-    return f"Group<{_SCALARS[records.type]}, {len(group)}>"
-
-
 def _place(buffer: Buffer, record: str, lane: str, group: range) -> str:
-    """The group of components, as an lvalue."""
+    """The base and the offset of a group of components."""
     records = buffer.records
     if records.private:
-        entry = f"((unsigned long long){record} * {records.lanes} + {lane})"
-        tile = f"{entry} / {TILE} * {TILE * records.components}"
-        offset = f"{tile} + {entry} % {TILE} * {len(group)} + {TILE * group.start}"
+        entry = f"((unsigned){record} * {records.lanes} + (unsigned){lane})"
+        tiles = f"({entry} & -{TILE}u) * {records.components - len(group)}ull"
+        offset = f"{tiles} + {entry} * {len(group)}ull + {TILE * group.start}"
     else:
         offset = f"((long long){record} * {records.components} + {group.start}) * {records.lanes}"
         offset += f" + {lane}"
-    return f"*({_group_type(records, group)}*)({buffer.name} + ({offset}))"
+    return f"{buffer.name}, {offset}"
 
 
 class _Emitter:
-    def __init__(self, program: Program) -> None:
-        self.program = program
+    def __init__(self, program: Program, form: Form) -> None:
+        self.program, self.form, self.by_block = program, form, by_block(program)
         self.lines: list[str] = []
         self.loaded: list[dict[str, str]] = [{}]  # for each open scope, the groups in registers
+        self.member = 0  # of the bundle
+
+    def name(self, value: Value) -> str:
+        if value.name in self.by_block:
+            return f"{value.name}_{self.member}"
+        return value.name or _literal(value)
+
+    def operation(self, op: Operation) -> None:
+        values = [*op.operands, *filter(lambda x: x is not None, [op.result])]
+        apart = op.name == "sum" or any(x.name in self.by_block for x in values)
+        for self.member in range(self.form.bundle if apart else 1):
+            if expression := getattr(self, f"emit_{op.name}", self.arithmetic)(op):
+                assert op.result is not None
+                declared = f"{_SCALARS[op.result.type]} {self.name(op.result)}"
+                self.lines.append(f"{declared} = {expression};")
 
     def kernel(self) -> str:
-        program = self.program
-        for operation in program.operations:
-            expression = getattr(self, f"emit_{operation.name}", self.arithmetic)(operation)
-            if expression:
-                assert operation.result is not None
-                result = operation.result
-                self.lines.append(f"{_SCALARS[result.type]} {result.name} = {expression};")
+        program, form, members = self.program, self.form, range(self.form.bundle)
+        for op in program.operations:
+            self.operation(op)
         written = {
             op.detail.buffer.name for op in program.operations if op.name in ("store", "scatter")
         }
@@ -133,26 +223,29 @@ class _Emitter:
             else f"{_SCALARS[p.type]} {p.name}"
             for p in program.parameters
         ]
-        sites, sums = TILE // program.lanes, program.sums
-        row = f"((tile * {sites} + within) * blocks + block) * {sums}"
-        return _KERNEL.format(
+        before = [f"const auto {p.name} = a.{p.name};" for p in program.parameters]
+        before += [f"const long long block_{m} = run % bundles * {len(members)} + {m};" for m in members]
+        summing = members if program.sums else ()
+        before += [f"double sums_{m}[{program.sums}] = {{}};" for m in summing]
+        structure = "".join(f"  {word};\n" for word in (*HEADER, *parameters))
+        text = (_ADD_UP * bool(summing) + _KERNEL).format(
             name=f"pydslash_{program.name}",
-            largest=LARGEST_BLOCK,
-            parameters=", ".join([*HEADER, *parameters]),
             tile=TILE,
+            fan_in=FAN_IN,
             lanes=program.lanes,
-            sites=sites,
-            repeats=SITES_PER_SUM if sums else 1,
-            before=" ".join(f"double sum{k} = 0;" for k in range(sums)),
+            sites=TILE // program.lanes,
+            sums=program.sums,
+            repeats="a.repeats" if summing else 1,
+            before="\n  ".join(before),
             body="\n    ".join(self.lines),
-            after="\n  ".join(
-                f"partial[({row} + {k}) * {program.lanes} + lane] = sum{k};" for k in range(sums)
-            ),
+            after="\n  ".join(f"add_up(a, sums_{m}, tile, block_{m}, lane);" for m in summing),
+            **form._asdict(),
         )
+        return f"{MEMORY}\nstruct Arguments {{\n{structure}}};\n{text}"
 
     def arithmetic(self, op: Operation) -> str:
         assert op.result is not None
-        type, names = op.operands[0].type, [_name(x) for x in op.operands]
+        type, names = op.operands[0].type, [self.name(x) for x in op.operands]
         if op.name in _FUNCTIONS:
             return f"{_FUNCTIONS[op.name]}{'f' * (type == 'f32')}({', '.join(names)})"
         if op.name == "select":
@@ -168,37 +261,37 @@ class _Emitter:
         return f"({_SCALARS[op.result.type]})({names[0]} {_SYMBOLS[op.name]} {names[1]})"
 
     def emit_assign(self, op: Operation) -> None:
-        self.lines.append("{} = {};".format(*map(_name, op.operands)))
+        self.lines.append("{} = {};".format(*map(self.name, op.operands)))
 
     def emit_if(self, op: Operation) -> None:
         loops = op.detail == "loop"  # an earlier turn may have stored over what was loaded
-        self.lines.append(f"if ({_name(op.operands[0])}) {'for (;;) ' * loops}{{")
+        self.lines.append(f"if ({self.name(op.operands[0])}) {'for (;;) ' * loops}{{")
         self.loaded.append({} if loops else dict(self.loaded[-1]))
 
     def emit_end(self, op: Operation) -> None:
-        self.lines += [*(f"if (!{_name(again)}) break;" for again in op.operands), "}"]
+        self.lines += [*(f"if (!{self.name(again)}) break;" for again in op.operands), "}"]
         self.loaded.pop()
 
     def emit_load(self, op: Operation) -> str:
         buffer, component, _ = op.detail
-        record, *given = map(_name, op.operands)
+        record, *given = map(self.name, op.operands)
         lane = given[0] if given else f"lane % {buffer.records.lanes}"
         group = next(group for group in _groups(buffer.records) if component in group)
         place, loaded = _place(buffer, record, lane, group), self.loaded[-1]
         if place not in loaded:
             loaded[place] = f"g{len(self.lines)}"
-            self.lines.append(f"const auto {loaded[place]} = {place};")
+            self.lines.append(f"const auto {loaded[place]} = load<{len(group)}>({place});")
         return f"{loaded[place]}.at[{component - group.start}]"
 
     emit_gather = emit_load
 
     def emit_store(self, op: Operation) -> None:
         buffer = op.detail.buffer
-        record, *values = map(_name, op.operands)
+        record, *values = map(self.name, op.operands)
         for group in _groups(buffer.records):
             place = _place(buffer, record, f"lane % {buffer.records.lanes}", group)
             entries = ", ".join(values[group.start : group.stop])
-            self.lines.append(f"{place} = {_group_type(buffer.records, group)}{{{{{entries}}}}};")
+            self.lines.append(f"store<{len(group)}>({place}, {{{entries}}});")
         for loaded in self.loaded:
             loaded.clear()
 
@@ -210,4 +303,5 @@ class _Emitter:
     emit_request = emit_prefetch
 
     def emit_sum(self, op: Operation) -> None:
-        self.lines += [f"sum{k} += {_name(term)};" for k, term in enumerate(op.operands)]
+        for k, term in enumerate(op.operands):
+            self.lines.append(f"sums_{self.member}[{k}] += {self.name(term)};")

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import struct
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -31,9 +32,26 @@ class Domain(NamedTuple):
 
 
 class Compiled(NamedTuple):
-    source: str
+    text: Callable[[], str]
     sums: int
     entry: Any
+
+    @property
+    def source(self) -> str:
+        return self.text()
+
+
+def words_of(header: Iterable[int], parameters: list[Parameter]) -> np.ndarray:
+    """A launch's arguments as the 64-bit words that kernels read."""
+
+    def word(parameter: Parameter) -> int:
+        if isinstance(parameter, Buffer):
+            return parameter.address
+        if parameter.type == "f64":
+            return int(struct.unpack("q", struct.pack("d", parameter.number))[0])
+        return int(parameter.number)
+
+    return np.array([*header, *map(word, parameters)], np.int64)
 
 
 class Launch:
@@ -56,7 +74,9 @@ class Device(ABC):
     cache_bytes: int  # of the last cache, or 0 if kernels should neither prefetch nor bypass it
     slab_sites: int  # how many stored sites of a time slice the caches hold with their neighbours
     few_registers: bool  # whether a whole spinor overflows them
-    per_node: int = 1  # how many such devices the node has
+    tile: int = 1  # how many neighbouring items run in step, and should read neighbouring records
+    per_node: int = 1  # how many such devices this process sees
+    identity: Hashable = None  # the same in all processes that use it; None for a node's cores
 
     def __init__(self) -> None:
         self.kernels: dict[Hashable, Compiled] = {}
@@ -100,7 +120,7 @@ class Device(ABC):
 
     @abstractmethod
     def upload(self, array: Array) -> Array:
-        """A contiguous device array with these values; `array` itself if it is one."""
+        """A contiguous, aligned device array with these values; `array` itself if it is one."""
 
     @abstractmethod
     def download(self, array: Array) -> np.ndarray:
@@ -119,8 +139,8 @@ class Device(ABC):
         """Wait for the kernels launched so far."""
 
     @abstractmethod
-    def memory(self) -> int:
-        """The bytes of memory that this process and its neighbours may use in all."""
+    def memory(self, sharers: int = 1) -> int:
+        """The bytes that this process may use in all, as one of so many that share the device."""
 
     @abstractmethod
     def describe(self) -> str: ...

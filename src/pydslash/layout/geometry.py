@@ -110,8 +110,8 @@ class Geometry:
         """The inverse of `lexical`: stored site * sub-lattices + sub-lattice."""
         return self.device.table(self._places, Records("i32"))
 
-    @cached_property
-    def neighbours(self) -> Buffer:
+    def neighbour_table(self) -> np.ndarray:
+        """For each stored site and leg, an entry as `EDGE_BITS` describes it."""
         table = np.zeros((2 * self.size + 1, 8), np.int32)  # the last site looks ahead too
         strides = strides_of(self.dims)
         here = sum(x * stride for x, stride in zip(self._first, strides, strict=True))
@@ -120,7 +120,11 @@ class Geometry:
             step = ((x + (-1) ** leg) % extent - x) * strides[leg // 2]
             there = self._places[here + step] // self.sublattices
             table[:-1, leg] = there << EDGE_BITS | self._edges(self._first, leg)
-        return self.device.table(table, Records("i32", 8))
+        return table
+
+    @cached_property
+    def neighbours(self) -> Buffer:
+        return self.device.table(self.neighbour_table(), Records("i32", 8, private=True))
 
     @cached_property
     def faces(self) -> dict[int, np.ndarray]:
@@ -134,7 +138,7 @@ class Geometry:
         table = np.zeros((2 * self.size, 8), np.int32)
         for leg, face in self.faces.items():
             table[face, leg] = np.arange(face.shape[1])
-        return self.device.table(table, Records("i32", 8))
+        return self.device.table(table, Records("i32", 8, private=True))
 
 
 def strides_of(dims: Extents) -> Extents:

@@ -1,6 +1,7 @@
 """The memory that a job may use on each rank."""
 
 import numbers
+import platform
 import re
 
 from pydslash.errors import InputError, MemoryBudgetError
@@ -19,8 +20,7 @@ def budget_bytes(lattice: Lattice, memory: Budget = None) -> int:
     Every rank gets the smallest answer, so that all choose the same batches.
     """
     if memory is None:
-        device = lattice.device
-        memory = _SHARE * device.memory() / -(-lattice.ranks.node_size // device.per_node)
+        memory = _SHARE * lattice.device.memory(_sharers(lattice))
     elif isinstance(memory, str):
         match = re.fullmatch(r"\s*(\d+\.?\d*(?:e\+?\d+)?)\s*([kmgt]?)(i?)b?\s*", memory.lower())
         if match:
@@ -28,6 +28,17 @@ def budget_bytes(lattice: Lattice, memory: Budget = None) -> int:
     if not isinstance(memory, numbers.Real) or not 0 < float(memory) < 2**63:
         raise InputError(f'memory must be a number of bytes or a size like "4 GB", not {memory!r}')
     return min(lattice.ranks.gather(int(float(memory))))
+
+
+def _sharers(lattice: Lattice) -> int:
+    """How many ranks use this one's device."""
+    device, ranks = lattice.device, lattice.ranks
+    if device.identity is not None:
+        nodes, identities = zip(*ranks.gather((platform.node(), device.identity)), strict=True)
+        if nodes.count(platform.node()) >= ranks.node_size:
+            return identities.count(device.identity)
+    # The node's other ranks cannot be asked, and are taken to spread over the devices seen here.
+    return -(-ranks.node_size // device.per_node)
 
 
 def require(needed: float, budget: int, what: str) -> None:

@@ -26,17 +26,24 @@ class HopLinks(NamedTuple):
 
     buffer: Buffer
     storage: Storage
+    tile: int  # so many sites lie side by side for each leg
+
+    def record(self, site: Value, leg: Value | int) -> Value:
+        if self.tile == 1:
+            return site * 8 + leg
+        within = site & (self.tile - 1)
+        return (site - within) * 8 + leg * self.tile + within
 
     def unpacked(self, site: Value, leg: int) -> dict[int, Complex]:
         """The entries that cost arithmetic, by 3 * row + column. Others are read when needed."""
-        stored: Vector = self.storage.load(self.buffer, site * 8 + leg)
+        stored: Vector = self.storage.load(self.buffer, self.record(site, leg))
         entries = dict(enumerate(stored)) if self.storage.precision == "half" else {}
         if self.storage.size == 6:
             entries |= dict(enumerate(third_row(stored[:3], stored[3:]), start=6))
         return {index: entry.map(Value.settled) for index, entry in entries.items()}
 
     def entry(self, site: Value, leg: int, index: int) -> Complex:
-        return self.storage.load(self.buffer, site * 8 + leg, [index])[0]
+        return self.storage.load(self.buffer, self.record(site, leg), [index])[0]
 
 
 def check_compression(links: Links, compression: Compression) -> None:
@@ -63,7 +70,7 @@ def link_storage(links: Links, count: int, precision: str, compression: Compress
 def _copy(item: Item, target: HopLinks, links: LinkView, offsets: Buffer) -> None:
     leg = item.block
     link = flat(links.link(item, Axis(offsets.load(leg), leg)))
-    target.storage.store(target.buffer, item.site * 8 + leg, link[: target.storage.size])
+    target.storage.store(target.buffer, target.record(item.site, leg), link[: target.storage.size])
 
 
 def hop_links(links: Links, layout: Layout, storage: Storage) -> HopLinks:
@@ -71,11 +78,12 @@ def hop_links(links: Links, layout: Layout, storage: Storage) -> HopLinks:
     geometry, device = layout.geometry, layout.lattice.device
     key = (geometry, storage)
     if key not in links.derived:
-        buffer = device.allocate(16 * geometry.size, storage.records(geometry.sublattices))
+        sites = -(-2 * geometry.size // device.tile) * device.tile
+        buffer = device.allocate(8 * sites, storage.records(geometry.sublattices))
         axes = [links.axis(mu) for mu in range(4)]
         offsets = [[axis.start.number, axis.start.number - axis.step.number] for axis in axes]
         arguments = links.view(geometry), device.table(np.array(offsets), Records("i64"))
-        result = HopLinks(buffer, storage)
+        result = HopLinks(buffer, storage, device.tile)
         layout._replace(sources=1, blocks=8).bind(_copy, geometry.sites(), result, *arguments).run()
         links.derived[key] = result
     found: HopLinks = links.derived[key]

@@ -102,8 +102,8 @@ class Legs(NamedTuple):
                 )
             if phase:
                 beyond = [number * Complex(*phase).to(number.re.type) for number in beyond]
-            if beyond is half:
-                return parts(half)
+            if beyond is half or not neighbours.directions[leg // 2].moved:
+                return parts(beyond)
             leaves = neighbours.leaves(item, entry, leg)
             return parts(far.where(leaves, near) for far, near in zip(beyond, half, strict=True))
 
@@ -171,7 +171,7 @@ class _Hop:
 
     def fetch_ahead(self) -> None:
         ahead, field = self.item.site + 1, self.neighbours.field
-        self.legs.links.buffer.prefetch(ahead * 8, count=8)
+        self.legs.links.buffer.prefetch(self.legs.links.record(ahead, 0), count=8)
         for leg in _FAR_LEGS:
             there = self.neighbours.entry(ahead, leg) >> EDGE_BITS
             field.buffer.prefetch(field.record(self.item.block, there), purpose=leg)

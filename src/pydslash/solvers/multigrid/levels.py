@@ -107,7 +107,7 @@ class _Stage:
         read = whole.sites(parity if parity is None or not hops else 1 - parity)
         table = np.arange(2 * whole.size)[:, None]
         if hops:
-            table = lattice.device.download(whole.neighbours.array)[:-1] >> EDGE_BITS
+            table = whole.neighbour_table()[:-1] >> EDGE_BITS
         faces = {
             leg: (face.ravel() if parity is None else face[parity])
             for leg, face in whole.faces.items()
