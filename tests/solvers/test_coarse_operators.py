@@ -6,7 +6,7 @@ import pytest
 import pydslash as ds
 from pydslash.kernels.cpu import Cpu
 from pydslash.layout.columns import Pass
-from pydslash.layout.relayout import from_array, to_array
+from pydslash.layout.relayout import from_array, relayout, to_array
 from pydslash.solvers.multigrid.basis import orthonormal_basis
 from pydslash.solvers.multigrid.galerkin import galerkin
 from pydslash.solvers.multigrid.levels import CoarseLevel, FineLevel
@@ -21,13 +21,13 @@ HALF = 2e-4  # the rounding of the 16-bit fields with which the fine operator is
 
 
 def shape_of(grid, columns=4):
-    """[column, t, z, y, x, part, chirality, number]"""
-    parts = 1 if grid.lattice.dims == DIMS else 4
-    return columns, *grid.lattice.dims[::-1], parts, 2, grid.size // 2
+    """[column, t, z, y, x, chirality, number]"""
+    return columns, *grid.lattice.dims[::-1], 2, grid.order // 2
 
 
-def field_of(grid, values):
-    return from_array(grid.field(len(values) // 4), values.astype("c8"))
+def field_of(grid, values, parity=None):
+    field = from_array(grid.field(len(values), None, "single"), values.astype("c8"))
+    return field if parity is None else relayout(grid.field(len(values), parity), field)
 
 
 def values_of(grid, field):
@@ -44,31 +44,28 @@ class Coarsening:
     def __init__(self, level, counts):
         self.fine, self.coarse = level.grid, level.grid.coarsened(counts, VECTORS)
         self.vectors = gaussian(shape_of(self.fine, VECTORS), 3)
-        whole = field_of(self.fine, self.vectors)
-        halves = [self.fine.field(VECTORS // 4, parity) for parity in (0, 1)]
-        for half, parity in zip(halves, (0, 1), strict=True):
-            Pass(half.layout, level.hop(half, whole, 0.0, (1.0, whole.on(parity))))()
+        halves = [field_of(self.fine, self.vectors, parity) for parity in (0, 1)]
         self.transfers, self.columns = orthonormal_basis(self.fine, self.coarse, halves)
         self.matrices = galerkin(level, self.transfers)
         self.level = CoarseLevel(self.coarse, *self.matrices)
         self.u, self.v = (gaussian(shape_of(self.coarse), seed) for seed in (4, 5))
 
     def prolonged(self, values):
-        source, out = field_of(self.coarse, values), self.fine.field(len(values) // 4)
+        source, out = field_of(self.coarse, values), self.fine.field(len(values), None, "single")
         for transfer in self.transfers:
             Pass(out.layout, transfer.prolongation(out, source))()
         return values_of(self.fine, out)
 
     def restricted(self, values):
-        source, out = field_of(self.fine, values), self.coarse.field(1)
+        source, out = field_of(self.fine, values), self.coarse.field(4)
         for parity, transfer in enumerate(self.transfers):
             Pass(out.layout, transfer.restriction(out, source, add=parity > 0))()
         return values_of(self.coarse, out)
 
     def applied(self, values, level=None):
         level, source = level or self.level, field_of(self.coarse, values)
-        out = self.coarse.field(1)
-        Pass(out.layout, level.hop(out, source, 1.0, (1.0, source)) + level.diagonal(out, out))()
+        out, step = self.coarse.field(4), self.coarse.field(4)
+        Pass(out.layout, level.hop(step, source, 1.0, (1.0, source)) + level.diagonal(out, step))()
         return values_of(self.coarse, out)
 
 
@@ -86,17 +83,17 @@ def textbook(values, mass=MASS):
 
 def test_the_aggregates_are_orthonormal_and_span_the_vectors(steps):
     for step in steps:
-        assert error(step.restricted(step.prolonged(step.u)), step.u) < 1e-5
-        assert error(step.prolonged(values_of(step.coarse, step.columns)), step.vectors) < 1e-5
+        assert error(step.restricted(step.prolonged(step.u)), step.u) < HALF
+        assert error(step.prolonged(values_of(step.coarse, step.columns)), step.vectors) < HALF
         fine = gaussian(shape_of(step.fine), 6)
         assert error(dots(step.u, step.restricted(fine)), dots(step.prolonged(step.u), fine)) < 1e-4
 
 
 def test_a_coarse_number_lives_on_one_aggregate_and_chirality(steps):
     unit = np.zeros_like(steps[0].u)
-    unit[:, 1, 2, 0, 1, 3, 1, 0] = 1
+    unit[:, 1, 2, 0, 1, 1, 6] = 1
     support = np.zeros(shape_of(steps[0].fine), bool)
-    support[:, 2:4, 4:6, 0:2, 3:5, :, 1] = True
+    support[:, 2:4, 4:6, 0:2, 3:5, 1] = True
     assert np.array_equal(steps[0].prolonged(unit) != 0, support)
 
 

@@ -13,6 +13,7 @@ Array = Any  # a NumPy or a CuPy array
 DTYPES: dict[Type, np.dtype[Any]] = {
     "f32": np.dtype("f4"),
     "f64": np.dtype("f8"),
+    "i16": np.dtype("i2"),
     "i32": np.dtype("i4"),
     "i64": np.dtype("i8"),
 }
@@ -70,8 +71,7 @@ class Buffer:
 
     def gather(self, record: Value, lane: Value, component: int = 0) -> Value:
         """For each lane, the entry of any record and any stored lane."""
-        access = Access(self, component)
-        return compute("gather", self.records.type, record, lane, detail=access, varying=True)
+        return compute("gather", self.records.type, record, lane, detail=Access(self, component))
 
     def store(self, record: Value, values: Sequence[Value], streaming: bool = False) -> None:
         """Write a whole record; `streaming` bypasses the caches.

@@ -18,7 +18,7 @@ from pydslash.kernels.device import Compiled, Device, Domain, words_of
 from pydslash.kernels.program import Parameter, Program
 from pydslash.kernels.trace import Type
 
-_MOST_CHUNKS = 1024
+_MOST_CHUNKS, _MOST_SUMS = 1024, 512
 _SMALLEST_CHUNK = 8
 _GROUP_COLUMNS = 16  # blocks with up to this many columns in all share a chunk's links in cache
 _THREADED_ITEMS = 4096  # fewer sites and columns do not repay waking threads, or importing Numba
@@ -61,18 +61,19 @@ def _load(name: str, source: str, features: str) -> tuple[llvm.ExecutionEngine, 
 class Cpu(Device):
     """The host's cores. `vector_bits` holds the generator to another width than the host's."""
 
-    name, xp, slab_sites = "cpu", np, 1024
+    name, xp, slab_sites, fixed_point = "cpu", np, 1024, True
 
     def __init__(self, threads: int, vector_bits: int | None = None) -> None:
         super().__init__()
         self.threads, self.vector_bits = threads, vector_bits or host.vector_bits()
         self.cache_bytes = max(host.cache_bytes().values())
         features = llvm.get_host_cpu_features().flatten()
-        self.register_bits = min(self.vector_bits, host.vector_bits())
+        register_bits = min(self.vector_bits, host.vector_bits())
+        self.target = llvm_source.Target(host.features(), self.vector_bits, register_bits)
         self.features = features + ",-avx512f" * (
             "avx512f" in host.features() and self.vector_bits < 512
         )
-        self.few_registers = "sse2" in host.features() and self.register_bits < 512
+        self.few_registers = "sse2" in host.features() and register_bits < 512
 
     def lanes(self, count: int, type: Type) -> tuple[int, int]:
         width = self.vector_bits // (8 * DTYPES[type].itemsize)
@@ -80,20 +81,20 @@ class Cpu(Device):
         return sources, width // sources
 
     def compile(self, program: Program) -> Compiled:
-        source = llvm_source.emit(program, "sse2" in host.features(), self.register_bits)
+        source = llvm_source.emit(program, self.target)
         return Compiled(lambda: source, program.sums, _load(program.name, source, self.features)[1])
 
     def prepare(
         self, compiled: Compiled, domain: Domain, parameters: list[Parameter], totals: Array
     ) -> Callable[[], object]:
         sites, blocks = domain.sites, domain.blocks
-        chunk = max(-(-_SMALLEST_CHUNK // domain.cost), -(-len(sites) // _MOST_CHUNKS))
-        chunks = -(-len(sites) // chunk)
         groups = 1 if domain.shared else -(-blocks * domain.sources // _GROUP_COLUMNS)
         group = -(-blocks // groups)
+        most = _MOST_SUMS // groups if compiled.sums else len(sites) if domain.shared else _MOST_CHUNKS
+        chunk = max(-(-_SMALLEST_CHUNK // domain.cost), -(-len(sites) // max(most, 1)))
+        chunks = -(-len(sites) // chunk)
         tasks = chunks * -(-blocks // group)
-        shape = (chunks, blocks, compiled.sums, domain.sources, domain.sublattices)
-        partial_sums = np.zeros(shape)
+        partial_sums = np.zeros((chunks, blocks, compiled.sums, domain.sources))
         header = (sites.start, sites.stop, chunk, chunks, blocks, group, address_of(partial_sums))
         words = words_of(header, parameters)
         run: partial[Any]
@@ -107,12 +108,10 @@ class Cpu(Device):
         run.__dict__["words"] = words
         if not compiled.sums:
             return run
-        by_lane = np.empty(shape[1:])
 
         def run_and_sum() -> None:
             run()
-            np.add.reduce(partial_sums, axis=0, out=by_lane)
-            np.add.reduce(by_lane, axis=-1, out=totals)
+            np.add.reduce(partial_sums, axis=0, out=totals)
 
         return run_and_sum
 

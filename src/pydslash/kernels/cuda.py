@@ -119,7 +119,7 @@ class Cuda(Device):
             groups = tiles // (FAN_IN - 1) + tiles.bit_length()  # on all levels of the tree
             rows = self.empty((tiles + groups) * totals.size, DTYPES["f64"])
             scratch = [rows, self.xp.zeros(groups * blocks * domain.sources, np.uint32), totals]
-        header = (0, sites.start, sites.stop, tiles, blocks, repeats, domain.sublattices)
+        header = (0, sites.start, sites.stop, tiles, blocks, repeats)
         words = words_of((*header, *(list(map(address_of, scratch)) or [0] * 3)), parameters)
         structure = words.view(np.dtype([("words", words.dtype, words.shape)]))
         run = partial(compiled.entry.tuner(tiles, blocks).launch, words, structure)

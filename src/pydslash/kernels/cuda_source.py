@@ -21,7 +21,7 @@ from pydslash.kernels.trace import Operation, Value
 
 HEADER = (
     *(f"long long {name}" for name in ("span", "start", "stop", "tiles", "blocks", "repeats")),
-    *("long long sublattices", "double* rows", "unsigned* tickets", "double* totals"),
+    *("double* rows", "unsigned* tickets", "double* totals"),
 )
 MOST_ENTRIES = 2**32  # lanes of records in a private buffer, which are counted in 32 bits
 FAN_IN = 32  # of the tree in which sums are added up
@@ -65,7 +65,7 @@ template <int N, typename T> __device__ void store(T* base, long long offset, Gr
 # up the group's rows, always in the same order, and goes on to the next level of the tree.
 _ADD_UP = """
 __device__ void add_up(const Arguments& a, double (&sums)[{sums}], int tile, int block, int lane) {{
-  const int sublattices = a.sublattices, sources = {lanes} / sublattices;
+  const int sublattices = {sublattices}, sources = {lanes} / sublattices;
   for (int step = {tile} / 2; step; step /= 2)
     if (step >= {lanes} || step < sublattices)
       for (double& sum : sums) sum += __shfl_down_sync(~0u, sum, step);
@@ -233,6 +233,7 @@ class _Emitter:
             tile=TILE,
             fan_in=FAN_IN,
             lanes=program.lanes,
+            sublattices=program.sublattices,
             sites=TILE // program.lanes,
             sums=program.sums,
             repeats="a.repeats" if summing else 1,

@@ -74,6 +74,7 @@ class Device(ABC):
     cache_bytes: int  # of the last cache, or 0 if kernels should neither prefetch nor bypass it
     slab_sites: int  # how many stored sites of a time slice the caches hold with their neighbours
     few_registers: bool  # whether a whole spinor overflows them
+    fixed_point: bool = False  # whether 16-bit integers are its fastest arithmetic
     tile: int = 1  # how many neighbouring items run in step, and should read neighbouring records
     per_node: int = 1  # how many such devices this process sees
     identity: Hashable = None  # the same in all processes that use it; None for a node's cores
@@ -83,12 +84,15 @@ class Device(ABC):
 
     def bind(self, kernel: Kernel, domain: Domain, *arguments: Any) -> Launch:
         """Prepare `kernel(item, *arguments)` for every item, compiling it if it is new."""
+        if not domain.sites:
+            return Launch(lambda: None, None, [])
         signature, parameters = split_arguments(arguments)
         footprint = sum(p.array.nbytes for p in parameters if isinstance(p, Buffer))
         prefetching = 0 < self.cache_bytes < 4 * footprint
-        key = (kernel, domain.lanes, signature, prefetching)
+        lanes = domain.lanes, domain.sublattices
+        key = (kernel, lanes, signature, prefetching)
         if key not in self.kernels:
-            self.kernels[key] = self.compile(record(kernel, domain.lanes, arguments, prefetching))
+            self.kernels[key] = self.compile(record(kernel, *lanes, arguments, prefetching))
         compiled = self.kernels[key]
         shape = (domain.blocks, compiled.sums, domain.sources)
         totals = self.xp.zeros(shape) if compiled.sums else None

@@ -17,6 +17,7 @@ Parameter = Buffer | Value
 class Program(NamedTuple):
     name: str
     lanes: int
+    sublattices: int
     parameters: list[Parameter]
     operations: list[Operation]
 
@@ -49,7 +50,7 @@ def split_arguments(arguments: tuple[Any, ...]) -> tuple[Hashable, list[Paramete
     return _replace_parameters(arguments, describe), parameters
 
 
-def record(kernel: Kernel, lanes: int, arguments: tuple[Any, ...], prefetching: bool) -> Program:
+def record(kernel: Kernel, lanes: int, sublattices: int, arguments: tuple[Any, ...], prefetching: bool) -> Program:
     """Run `kernel` on symbols."""
     parameters: list[Parameter] = []
 
@@ -70,7 +71,7 @@ def record(kernel: Kernel, lanes: int, arguments: tuple[Any, ...], prefetching: 
         RECORDING.reset(token)
     if not prefetching:
         operations = [op for op in operations if op.name != "prefetch"]
-    return Program(kernel.__name__.strip("_"), lanes, parameters, _spread_prefetches(operations))
+    return Program(kernel.__name__.strip("_"), lanes, sublattices, parameters, _spread_prefetches(operations))
 
 
 def _needed(operations: list[Operation]) -> list[Operation]:

@@ -11,7 +11,7 @@ from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from typing import Any, Literal, NamedTuple
 
-Type = Literal["f32", "f64", "i32", "i64", "bool"]
+Type = Literal["f32", "f64", "i16", "i32", "i64", "bool"]
 
 
 class Operation(NamedTuple):
@@ -45,24 +45,34 @@ def _alike(*operands: Operand) -> list[Value]:
     if len(types) > 1 and types != {"i32", "i64"}:
         raise TypeError(f"a kernel mixes {types} without a conversion")
     type = max(types)
-    return [x.to(type) if isinstance(x, Value) else constant(x, type) for x in operands]
+    one = 2**15 if type == "i16" else 1
+    return [x.to(type) if isinstance(x, Value) else constant(x * one, type) for x in operands]
 
 
 def _binary(name: str, reflected: bool = False) -> Callable[[Value, Operand], Value]:
     def method(self: Value, other: Operand) -> Value:
         a, b = _alike(other, self) if reflected else _alike(self, other)
+        if name == "mul" and (a.opposite, b.opposite) != (None, None):
+            return -(a * -b if a.opposite is None else -a * b)
+        if name in ("add", "sub") and b.opposite is not None:
+            return a - b.opposite if name == "add" else a + b.opposite
         return compute(name, "bool" if name in ("lt", "eq") else a.type, a, b)
 
     return method
 
 
 class Value:
-    """A real number, integer or truth value in a kernel. Integers wrap; `>>` fills with zeros."""
+    """A real number, integer or truth value in a kernel. Integers wrap; `>>` fills with zeros.
 
-    __slots__ = ("name", "number", "type", "varying")
+    An "i16" counts units of 2^-15 in a product, which is rounded, and so does a constant beside it.
+    No instruction negates such a factor, so its sign is carried on to the next addition.
+    """
+
+    __slots__ = ("name", "number", "opposite", "type", "varying")
 
     def __init__(self, type: Type, varying: bool = False, name: str = "", number: float = 0):
         self.type, self.varying, self.name, self.number = type, varying, name, number
+        self.opposite: Value | None = None
 
     __add__, __radd__ = _binary("add"), _binary("add", True)
     __sub__, __rsub__ = _binary("sub"), _binary("sub", True)
@@ -77,7 +87,11 @@ class Value:
         raise TypeError("a kernel branches with `when` or `select`, not with `if`")
 
     def __neg__(self) -> Value:
-        return compute("neg", self.type, self) if self.type[0] == "f" else 0 - self
+        if self.opposite is not None:
+            return self.opposite
+        result = compute("neg", self.type, self) if self.type[0] == "f" else 0 - self
+        result.opposite = self if self.type == "i16" else None
+        return result
 
     def __abs__(self) -> Value:
         return compute("abs", self.type, self)
@@ -97,10 +111,9 @@ class Value:
         """The same value, computed by now: compilers short of registers reorder unwisely."""
         return compute("settle", self.type, self)
 
-    def swap_lanes(self, mask: int, cleared: int = 0) -> Value:
-        """Give each lane the value of another: clear some bits of its number, then flip `mask`."""
-        moves = self.varying and mask | cleared
-        return compute("swap", self.type, self, detail=(mask, cleared)) if moves else self
+    def swap_lanes(self, mask: int) -> Value:
+        """Give each lane the value of the one whose number differs in the bits of `mask`."""
+        return compute("swap", self.type, self, detail=mask) if self.varying and mask else self
 
 
 Operand = Value | float
@@ -118,8 +131,8 @@ def argument(number: int) -> Value:
 
 def fma(a: Operand, b: Operand, c: Operand) -> Value:
     """a b + c, rounded once."""
-    operands = _alike(a, b, c)
-    return compute("fma", operands[0].type, *operands)
+    a, b, c = _alike(a, b, c)
+    return c + a * b if a.type == "i16" else compute("fma", a.type, a, b, c)
 
 
 def select(condition: Value, yes: Operand, no: Operand) -> Value:

@@ -24,7 +24,7 @@ def combination(*terms: tuple[complex | np.ndarray, Field]) -> Field:
     layout = model.layout
     numbers = [np.broadcast_to(coefficient, layout.columns) for coefficient, _ in terms]
     coefficients = PerColumn.of(layout, *(part for z in numbers for part in (z.real, z.imag)))
-    out = Field(layout, model.precision, model.parity)
+    out = Field(layout, model.precision, model.parity, model.traced.storage.size)
     out.bind(_combine, out.overwritten(), coefficients, tuple(field for _, field in terms)).run()
     return out
 

@@ -11,13 +11,13 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from pydslash.kernels.buffer import CACHE_LINE, Buffer
-from pydslash.kernels.complex import Complex, Vector
+from pydslash.kernels.complex import Vector
 from pydslash.kernels.device import Domain, Launch
 from pydslash.kernels.program import Kernel
 from pydslash.kernels.trace import Item, Value, argument, constant
 from pydslash.layout.geometry import Geometry
 from pydslash.layout.lattice import Lattice
-from pydslash.layout.storage import Storage, real_type
+from pydslash.layout.storage import Storage, lane_type
 
 
 class Layout(NamedTuple):
@@ -30,7 +30,7 @@ class Layout(NamedTuple):
 
     @classmethod
     def of(cls, lattice: Lattice, count: int, precision: str) -> Layout:
-        sources, sublattices = lattice.device.lanes(count, real_type(precision))
+        sources, sublattices = lattice.device.lanes(count, lane_type(precision))
         return cls(lattice, lattice.geometry(sublattices), sources, count // sources)
 
     @property
@@ -64,7 +64,7 @@ class View(NamedTuple):
         """Each lane's column number."""
         return item.block * self.sources + (item.lane >> (self.sublattices.bit_length() - 1))
 
-    def load(self, item: Item, indices: Sequence[int] | None = None) -> list[Complex]:
+    def load(self, item: Item, indices: Sequence[int] | None = None) -> Vector:
         """The site's numbers, or some of them. The next site's are fetched meanwhile."""
         record = self.record(item.block, item.site)
         self.buffer.prefetch(record + 1)
@@ -76,7 +76,7 @@ class View(NamedTuple):
             self.buffer.prefetch(record + 1)
         self.storage.store(self.buffer, record, numbers, self.streaming)
 
-    def gather(self, column: Value, place: Value) -> list[Complex]:
+    def gather(self, column: Value, place: Value) -> Vector:
         """For each lane, any column at any of the geometry's `places`."""
         block = column.to("i64") >> (self.sources.bit_length() - 1)
         site = place >> (self.sublattices.bit_length() - 1)
@@ -99,7 +99,8 @@ class Field:
         self.layout, self.precision, self.parity = layout, precision, parity
         self.sites = layout.geometry.sites(parity)
         self.columns = layout.columns  # as allocated, however the field is narrowed
-        storage, sublattices = Storage(precision, size), layout.geometry.sublattices
+        storage = Storage.on(layout.lattice.device, precision, size)
+        sublattices = layout.geometry.sublattices
         buffer = layout.lattice.device.allocate(
             layout.blocks * len(self.sites), storage.records(layout.sources * sublattices)
         )

@@ -91,7 +91,7 @@ class Geometry:
         return self.index(strides_of(self.dims))
 
     @cached_property
-    def _places(self) -> np.ndarray:
+    def place_table(self) -> np.ndarray:
         lexical = self._numbers().ravel()
         places = np.empty_like(lexical)
         places[lexical] = np.arange(lexical.size, dtype=np.int32)
@@ -108,7 +108,7 @@ class Geometry:
     @cached_property
     def places(self) -> Buffer:
         """The inverse of `lexical`: stored site * sub-lattices + sub-lattice."""
-        return self.device.table(self._places, Records("i32"))
+        return self.device.table(self.place_table, Records("i32"))
 
     def neighbour_table(self) -> np.ndarray:
         """For each stored site and leg, an entry as `EDGE_BITS` describes it."""
@@ -118,7 +118,7 @@ class Geometry:
         for leg in range(8):
             x, extent = self._first[leg // 2], self.dims[leg // 2]
             step = ((x + (-1) ** leg) % extent - x) * strides[leg // 2]
-            there = self._places[here + step] // self.sublattices
+            there = self.place_table[here + step] // self.sublattices
             table[:-1, leg] = there << EDGE_BITS | self._edges(self._first, leg)
         return table
 

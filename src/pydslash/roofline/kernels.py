@@ -14,7 +14,7 @@ from pydslash.roofline.timing import seconds_for
 from pydslash.wilson.hop_links import link_storage
 from pydslash.wilson.operator import Wilson
 
-_TOLERANCE = {"double": 1e-13, "single": 1e-6, "half": 2e-4}
+_TOLERANCE = {"double": 1e-13, "single": 1e-6, "half": 2e-4, "fixed": 2e-3}
 _MOST_SHARING = 16
 
 

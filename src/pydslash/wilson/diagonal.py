@@ -9,15 +9,18 @@ and what stands for its inverse are zero.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import reduce
+from operator import add
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from pydslash.kernels.buffer import Buffer, Records
-from pydslash.kernels.complex import Complex, Matrix, Vector, axpy, from_parts, parts, rows
-from pydslash.kernels.trace import Item, Value, select
+from pydslash.kernels.complex import Complex, Matrix, Vector, from_parts, norm2, parts, rows
+from pydslash.kernels.trace import Item, Operand, Value, maximum, select
 from pydslash.layout.field import Field, Layout, View
+from pydslash.layout.fixed import ONE, Scaled, packed, weighted_sum
 from pydslash.layout.links import PLANES, Axis, Links, LinkView
 from pydslash.layout.relayout import Elsewhere, elsewhere
 from pydslash.layout.storage import real_type
@@ -27,6 +30,10 @@ _BELOW = [(i, j) for i in range(6) for j in range(i)]
 _BLOCK = 3 + len(_BELOW)
 
 
+def _added(factor: Operand, v: Vector, plus: Vector | None) -> Vector:
+    return weighted_sum((factor, v)) if plus is None else weighted_sum((1, plus), (factor, v))
+
+
 class Uniform(NamedTuple):
     """A multiple of the identity, inside a kernel."""
 
@@ -34,8 +41,7 @@ class Uniform(NamedTuple):
 
     def times(self, item: Item, factor: float, v: Vector, plus: Vector | None = None) -> Vector:
         """factor A v, + `plus` if given."""
-        scale = (self.value * factor).to(v[0].re.type)
-        return [number * scale for number in v] if plus is None else axpy(scale, v, plus)
+        return _added(self.value * factor, v, plus)
 
 
 class BySlice(NamedTuple):
@@ -55,25 +61,38 @@ class Blocks(NamedTuple):
 
     def times(self, item: Item, factor: float, v: Vector, plus: Vector | None = None) -> Vector:
         """factor A v, + `plus` if given."""
-        result: list[Complex] = []
-        for chirality, half in enumerate(rows(v, 6)):
-            start = chirality * _BLOCK
-            diagonal = parts(self.field.load(item, range(start, start + 3)))
-            sums = [
-                (number * entry).map(Value.settled)
-                for number, entry in zip(half, diagonal, strict=True)
-            ]
-            for index, (i, j) in enumerate(_BELOW, start + 3):
-                (entry,) = self.field.load(item, [index])
-                sums[i] = sums[i].plus(entry, half[j]).map(Value.settled)
-                sums[j] = sums[j].plus(entry.conjugate(), half[i]).map(Value.settled)
-            result += sums
-        if plus is not None:
-            return axpy(factor, result, plus)
-        return result if factor == 1 else [number * factor for number in result]
+        field, whole = self.field, self.field.load(item, ())
+        if not (isinstance(v, Scaled) and isinstance(whole, Scaled)):
+            return _added(factor, _product(lambda i: field.load(item, [i])[0], v), plus)
+        record = field.record(item.block, item.site)
+        integers = _product(lambda i: field.storage.raw(field.buffer, record, i), v.integers)
+        product = Scaled(integers, v.unit * whole.unit * ONE, v.bound * whole.bound)
+        return _added(factor, product, plus)
+
+
+def _product(stored: Callable[[int], Complex], v: Vector) -> list[Complex]:
+    result: list[Complex] = []
+    for chirality, half in enumerate(rows(list(v), 6)):
+        start = chirality * _BLOCK
+        diagonal = parts(map(stored, range(start, start + 3)))
+        sums = [
+            (number * entry).map(Value.settled)
+            for number, entry in zip(half, diagonal, strict=True)
+        ]
+        for index, (i, j) in enumerate(_BELOW, start + 3):
+            entry = stored(index)
+            sums[i] = sums[i].plus(entry, half[j]).map(Value.settled)
+            sums[j] = sums[j].plus(entry.conjugate(), half[i]).map(Value.settled)
+        result += sums
+    return result
 
 
 Diagonal = Uniform | BySlice | Blocks
+
+
+def diagonal_precision(like: Field) -> str:
+    """That in which A is stored for such a field."""
+    return {"half": "single"}.get(like.traced.storage.precision, like.precision)
 
 
 def _packed(block: Matrix) -> list[Complex]:
@@ -135,7 +154,19 @@ def _with_mass(item: Item, out: View, term: Elsewhere, masses: Buffer, inverted:
         if inverted:
             diagonal, below = _inverse(diagonal, below)
         numbers += [*from_parts(diagonal), *below]
-    out.store(item, [z.map(lambda x: select(mass.equals(0), 0, x)) for z in numbers])
+    numbers = [z.map(lambda x: select(mass.equals(0), 0, x)) for z in numbers]
+    if out.storage.precision == "fixed":
+        norm = maximum(*map(_spectral_bound, rows(numbers, _BLOCK))).to("f32")
+        out.buffer.store(out.record(item.block, item.site), packed(numbers, norm))
+    else:
+        out.store(item, numbers)
+
+
+def _spectral_bound(block: Vector) -> Value:
+    """The mean eigenvalue, and the furthest that their spread lets one lie from it."""
+    mean = reduce(add, parts(block[:3])) * (1 / 6)
+    spread = norm2([z.map(lambda x: x - mean) for z in block[:3]]) + 2 * norm2(block[3:])
+    return abs(mean) + (spread * (5 / 6)).sqrt()
 
 
 def site_diagonal(

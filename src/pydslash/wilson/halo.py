@@ -7,7 +7,7 @@ from pydslash.layout.field import Layout
 from pydslash.layout.storage import Storage
 from pydslash.parallel.exchange import Exchange, Message
 from pydslash.parallel.grid import neighbour
-from pydslash.wilson.stencil import Halo, Neighbours, pack
+from pydslash.wilson.stencil import Halo, Legs, Neighbours, pack
 
 
 class Halos:
@@ -16,7 +16,8 @@ class Halos:
     def __init__(self, layout: Layout, precision: str) -> None:
         self.layout = layout
         lattice, geometry = layout.lattice, layout.geometry
-        storage, lanes = Storage(precision, 6), layout.sources * geometry.sublattices
+        storage = Storage.on(lattice.device, precision, 6)
+        lanes = layout.sources * geometry.sublattices
         self.outgoing: dict[int, Halo] = {}
         self.incoming: dict[int, Halo] = {}
         messages = []
@@ -32,8 +33,14 @@ class Halos:
             messages.append(Message(sent.array, to, received.array, source))
         self.exchange = Exchange(lattice.ranks, lattice.device, messages)
 
+    def reaching(self, legs: Legs) -> Legs:
+        """These legs for sites that border other ranks."""
+        halos = tuple(map(self.incoming.get, range(8)))
+        return legs._replace(halos=halos, slots=self.layout.geometry.slots)
+
     def packing(self, neighbours: Neighbours, parity: int) -> list[Launch]:
         launches = []
+        neighbours = neighbours._replace(integers=neighbours.field.storage.precision == "fixed")
         for leg, halo in self.outgoing.items():
             sites = self.layout.geometry.faces[leg][parity]
             face = self.layout.lattice.device.table(sites, Records("i32"))

@@ -1,6 +1,6 @@
 """Links as the stencil reads them: all eight legs of each site, in the order of its sites."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -9,6 +9,7 @@ from pydslash.kernels.buffer import Buffer, Records
 from pydslash.kernels.complex import Complex, Vector, flat, third_row
 from pydslash.kernels.trace import Item, Value
 from pydslash.layout.field import Layout
+from pydslash.layout.fixed import Scaled
 from pydslash.layout.links import NOT_SU3, Axis, Links, LinkView
 from pydslash.layout.storage import Storage
 
@@ -27,6 +28,7 @@ class HopLinks(NamedTuple):
     buffer: Buffer
     storage: Storage
     tile: int  # so many sites lie side by side for each leg
+    norm: Any  # what the stored links must be multiplied by
 
     def record(self, site: Value, leg: Value | int) -> Value:
         if self.tile == 1:
@@ -34,16 +36,18 @@ class HopLinks(NamedTuple):
         within = site & (self.tile - 1)
         return (site - within) * 8 + leg * self.tile + within
 
-    def unpacked(self, site: Value, leg: int) -> dict[int, Complex]:
+    def unpacked(self, site: Value, leg: int, integers: bool) -> dict[int, Complex]:
         """The entries that cost arithmetic, by 3 * row + column. Others are read when needed."""
-        stored: Vector = self.storage.load(self.buffer, self.record(site, leg))
-        entries = dict(enumerate(stored)) if self.storage.precision == "half" else {}
+        stored = self.storage.load(self.buffer, self.record(site, leg))
+        stored = stored.integers if integers and isinstance(stored, Scaled) else list(stored)
+        converted = self.storage.precision in ("half", "fixed") and not integers
+        entries = dict(enumerate(stored)) if converted else {}
         if self.storage.size == 6:
             entries |= dict(enumerate(third_row(stored[:3], stored[3:]), start=6))
         return {index: entry.map(Value.settled) for index, entry in entries.items()}
 
-    def entry(self, site: Value, leg: int, index: int) -> Complex:
-        return self.storage.load(self.buffer, self.record(site, leg), [index])[0]
+    def entry(self, site: Value, leg: int, index: int) -> Vector:
+        return self.storage.load(self.buffer, self.record(site, leg), [index])
 
 
 def check_compression(links: Links, compression: Compression) -> None:
@@ -57,6 +61,9 @@ def check_compression(links: Links, compression: Compression) -> None:
 def link_storage(links: Links, count: int, precision: str, compression: Compression) -> Storage:
     """How to store the links for `count` columns."""
     on_cpu = links.lattice.device.name == "cpu"
+    precision = Storage.on(links.lattice.device, precision, 9).precision
+    if precision == "fixed":  # rebuilding a row would cost a rounding, and more time than it saves
+        return Storage(precision, 9, bounded=True)
     # On a CPU, unpacking a link pays only if it comes from memory and serves few columns.
     packs = not on_cpu or (count <= _FEW_COLUMNS and links.lattice.local_volume > _CACHED_SITES)
     if compression == "auto":
@@ -70,7 +77,13 @@ def link_storage(links: Links, count: int, precision: str, compression: Compress
 def _copy(item: Item, target: HopLinks, links: LinkView, offsets: Buffer) -> None:
     leg = item.block
     link = flat(links.link(item, Axis(offsets.load(leg), leg)))
+    link = link if target.norm == 1 else [entry * (1 / target.norm) for entry in link]
     target.storage.store(target.buffer, target.record(item.site, leg), link[: target.storage.size])
+
+
+def _spectral_bound(links: Links) -> float:
+    quality = links.quality
+    return 1 + 10 * NOT_SU3 if quality.defect <= NOT_SU3 else 4.25 * quality.largest or 1.0
 
 
 def hop_links(links: Links, layout: Layout, storage: Storage) -> HopLinks:
@@ -83,7 +96,8 @@ def hop_links(links: Links, layout: Layout, storage: Storage) -> HopLinks:
         axes = [links.axis(mu) for mu in range(4)]
         offsets = [[axis.start.number, axis.start.number - axis.step.number] for axis in axes]
         arguments = links.view(geometry), device.table(np.array(offsets), Records("i64"))
-        result = HopLinks(buffer, storage, device.tile)
+        norm = _spectral_bound(links) if storage.precision == "fixed" else 1
+        result = HopLinks(buffer, storage, device.tile, norm)
         layout._replace(sources=1, blocks=8).bind(_copy, geometry.sites(), result, *arguments).run()
         links.derived[key] = result
     found: HopLinks = links.derived[key]

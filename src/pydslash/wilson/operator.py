@@ -10,14 +10,15 @@ import numpy as np
 
 from pydslash.errors import InputError
 from pydslash.gauge.gauge import Gauge
-from pydslash.kernels.complex import Vector, axpy
+from pydslash.kernels.complex import Vector
 from pydslash.kernels.trace import Item
 from pydslash.layout.columns import Pass
 from pydslash.layout.field import Field, View
+from pydslash.layout.fixed import weighted_sum
 from pydslash.layout.spinor import Spinor, check_spinor
 from pydslash.layout.storage import checked_precision
 from pydslash.wilson.action import Action, Pair
-from pydslash.wilson.diagonal import Diagonal, Uniform, clover_term, site_diagonal
+from pydslash.wilson.diagonal import Diagonal, Uniform, clover_term, diagonal_precision, site_diagonal
 from pydslash.wilson.hop_links import Compression
 from pydslash.wilson.hopping import Hopping
 from pydslash.wilson.open_boundary import clear_boundaries, diagonal_by_slice, interior_links
@@ -33,7 +34,7 @@ def _hop_alone(item: Item, hop: Vector, out: View) -> None:
 
 
 def _whole(item: Item, hop: Vector, out: View, psi: View, diagonal: Diagonal) -> None:
-    out.store(item, axpy(-0.5, hop, diagonal.times(item, 1, psi.load(item))))
+    out.store(item, weighted_sum((1, diagonal.times(item, 1, psi.load(item))), (-0.5, hop)))
 
 
 class Wilson:
@@ -157,7 +158,7 @@ class Wilson:
         action, links, slices = self.action, self.gauge.links, self.lattice.dims[3]
         if not (action.has_clover or self.gauge.open_boundary):
             return Uniform(1 / action.diagonal if inverted else action.diagonal)
-        precision = "double" if like.precision == "double" else "single"
+        precision = diagonal_precision(like)
         key = (like.layout.geometry, precision, inverted)
         if key not in self._diagonals:
             values, term = np.full(slices, action.diagonal), None

@@ -12,63 +12,62 @@ from pydslash.layout.columns import Pass, Step
 from pydslash.layout.field import Field
 from pydslash.layout.geometry import EVEN, ODD
 from pydslash.solvers.gcr import GCR
-from pydslash.solvers.multigrid.levels import Level, Steps
+from pydslash.solvers.multigrid.levels import CoarseLevel, Level, Steps
 from pydslash.solvers.multigrid.smoother import Smoother
 from pydslash.solvers.multigrid.transfer import Transfer
 
 DIRECTIONS = 8
+DIRECT_ORDER = 1024  # a last level with no more numbers than this, on one rank, is inverted whole
 _FINE_DEGREE, _MIDDLE_DEGREE, _COARSEST_DEGREE = 8, 2, 8
 _MIDDLE_ITERATIONS, _COARSEST_ITERATIONS = 8, 64
 _COARSE_TOLERANCE = 0.15
 
 
 def preconditioned(
-    levels: Sequence[Level],
+    level: Level,
+    coarser: Sequence[CoarseLevel],
     transfers: Sequence[Transfer],
     x: Field,
-    degree: int = _FINE_DEGREE,
+    degree: int | None = None,
     sign: float = 1.0,
 ) -> GCR:
-    """The solver that adds to `x` on the odd sites of the first level."""
-    level, blocks = levels[0], x.layout.blocks
-    smoother, even = Smoother(level, blocks), level.grid.field(blocks, EVEN)
+    """The solver that finds `x` on the odd sites of `level`."""
+    grid, count = level.grid, x.layout.columns
+    smoother = Smoother(level, count)
+    zs, qs = grid.field(count * DIRECTIONS, ODD), grid.field(count * (DIRECTIONS + 1), ODD)
     correction: Steps = []
     start = None
-    zs = level.grid.field(blocks * DIRECTIONS, ODD)
-    qs = level.grid.field(blocks * (DIRECTIONS + 1), ODD, level.precision)
     if transfers:
-        coarse = _CoarseSolve(levels[1:], transfers[1:], blocks)
-        start = level.grid.field(blocks, ODD, level.precision)
-        correction += level.diagonal(start, qs.narrowed(blocks))
-        correction += [*transfers[0].restriction(coarse.b, start, sign), coarse]
-        correction += transfers[0].prolongation(start, coarse.x, sign)
+        start, b, y = grid.field(count, ODD), *(coarser[0].grid.field(count) for _ in range(2))
+        correction += level.diagonal(start, qs.narrowed(x.layout.blocks))
+        correction += transfers[0].restriction(b, start, sign)
+        correction += _coarse_solve(coarser, transfers[1:], y, b)
+        correction += transfers[0].prolongation(start, y, sign)
 
     def direction(z: Field, q: Field, r: Field) -> Step:
-        smoothing = smoother.steps(z, r, degree, start)
-        return Pass(x.layout, correction + smoothing + level.relax(q, z, even, -1.0, (1.0, z)))
+        smoothing = smoother.steps(z, r, degree or _FINE_DEGREE, start)
+        image = level.relax(q, z, smoother.even, -1.0, (1.0, z), precise=True)
+        return Pass(x.layout, correction + smoothing + image)
 
     return GCR(x, zs, qs, DIRECTIONS, direction)
 
 
-class _CoarseSolve:
-    """x ~ M^-1 b on all sites of a coarse level. It overwrites b."""
+def _coarse_solve(
+    levels: Sequence[CoarseLevel], transfers: Sequence[Transfer], x: Field, b: Field
+) -> Steps:
+    """x ~ M^-1 b on all sites of the first of these levels."""
+    level, lattice = levels[0], levels[0].grid.lattice
+    if not transfers and lattice.ranks.size == 1 and lattice.volume * level.grid.order <= DIRECT_ORDER:
+        return level.solution(x, b)
+    degree = _MIDDLE_DEGREE if transfers else _COARSEST_DEGREE
+    solver = preconditioned(level, levels[1:], transfers, x.on(ODD), degree)
 
-    def __init__(self, levels: Sequence[Level], transfers: Sequence[Transfer], blocks: int) -> None:
-        level = levels[0]
-        self.b, self.x = b, x = level.grid.field(blocks), level.grid.field(blocks)
-        degree = _MIDDLE_DEGREE if transfers else _COARSEST_DEGREE
-        self.limit = _MIDDLE_ITERATIONS if transfers else _COARSEST_ITERATIONS
-        self.solver = preconditioned(levels, transfers, x.on(ODD), degree)
-        to_odd = level.diagonal(b, b, inverted=True) + level.hop(self.solver.r, b, -1.0, (1.0, b))
-        self.before = Pass(b.layout, [*to_odd, x.zero])
-        self.after = Pass(b.layout, level.hop(x.on(EVEN), x, -1.0, (1.0, b)))
-
-    def __call__(self) -> None:
-        self.before()
-        start2 = self.solver.start()
-        for _ in range(self.limit):
-            left2 = self.solver.iterate()
-            if not np.any(left2 > _COARSE_TOLERANCE**2 * start2):
+    def iterate() -> None:
+        solver.start()
+        for _ in range(_MIDDLE_ITERATIONS if transfers else _COARSEST_ITERATIONS):
+            if not np.any(solver.iterate() > _COARSE_TOLERANCE**2 * solver.first_squares):
                 break
-        self.solver.finish()
-        self.after()
+        solver.finish()
+
+    to_odd = level.diagonal(x, b, inverted=True) + level.hop(solver.r, x, -1.0, (1.0, x))
+    return [*to_odd, iterate, *level.hop(x.on(EVEN), x, -1.0, (1.0, x))]

@@ -28,8 +28,8 @@ def shares(count: int, few_registers: bool) -> list[range]:
     return [range(count * run // runs, count * (run + 1) // runs) for run in range(runs)]
 
 
-def entry(buffer: Buffer, record: Value, real: int, imaginary: int) -> Complex:
-    return Complex(buffer.load(record, real), buffer.load(record, imaginary))
+def entry(buffer: Buffer, record: Value, index: int) -> Complex:
+    return Complex(buffer.load(record, 2 * index), buffer.load(record, 2 * index + 1))
 
 
 def multiply_add(total: Complex, a: Complex, b: Complex) -> Complex:

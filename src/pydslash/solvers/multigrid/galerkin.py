@@ -1,85 +1,71 @@
-"""The coarse operator P^+ M P, found by applying M: any action, boundary or process grid will do.
+"""The coarse operator P^+ M P, aggregate by aggregate.
 
-On a plane wave exp(i p.X) of one coarse number, the operator gives exp(i p.X) times the sum over
-its nine terms of matrix * exp(i p.step). Nine momenta tell the terms apart. Along an extent of 2,
-both legs lead to the same site, and they share its matrix equally.
+The columns of P on the even sites hop onto the odd ones: by all legs together, and by each leg alone
+onto the face where it crosses into another aggregate. Restricting those gives the hop's matrices
+from even to odd sites, and g5-Hermiticity gives the other half.
 """
 
-from collections.abc import Sequence
-
-import numpy as np
+import itertools
 
 from pydslash.kernels.buffer import Buffer
-from pydslash.kernels.complex import axpy, from_parts, parts
-from pydslash.kernels.trace import Item, Value, argument, loop, select
+from pydslash.kernels.trace import Item, Value, argument
+from pydslash.layout.algebra import combination
 from pydslash.layout.columns import Pass
-from pydslash.layout.field import View
-from pydslash.layout.relayout import complex_buffer, load_complex
-from pydslash.solvers.multigrid.grids import PARTS
+from pydslash.layout.field import Field
+from pydslash.layout.geometry import EVEN, ODD
+from pydslash.solvers.multigrid.elimination import shifted
 from pydslash.solvers.multigrid.levels import Level, Steps
-from pydslash.solvers.multigrid.matrices import Rows
+from pydslash.solvers.multigrid.matrices import Columns, each_column
+from pydslash.solvers.multigrid.reach import Reach
 from pydslash.solvers.multigrid.transfer import Transfer
 
-_STEPS = np.array([[0] * 4, *(sign * axis for axis in np.eye(4, dtype=int) for sign in (1, -1))])
 
-
-def _plane_wave(item: Item, out: View, phases: Buffer, first: Value) -> None:
-    lanes = out.sublattices
-    part = (item.site * lanes + (item.lane & (lanes - 1))) & (PARTS - 1)
-    number = select(part.equals(item.lane // lanes), first + item.block, -1)
-    (phase,) = load_complex(phases, item.site)
-    wave = [select(number.equals(j), x, 0) for j in range(out.storage.size) for x in parts([phase])]
-    out.store(item, from_parts(wave))
-
-
-def _add_terms(
-    item: Item, out: Rows, image: View, phases: Buffer, weights: Buffer, first: Value, count: Value
+def _complete(
+    item: Item, out: Columns, own: Columns, mirror: Columns, table: Buffer, step: Value, leg: Value
 ) -> None:
-    (phase,), numbers = load_complex(phases, item.site), image.load(item)
-
-    def add(term: Value, nothing: list[Value]) -> list[Value]:
-        (weight,) = load_complex(weights, term)
-        here = item._replace(block=term * image.storage.size + first + item.block)
-        out.store(here, axpy(weight * phase.conjugate(), numbers, out.load(here)))
-        return nothing
-
-    loop(count, add, [])
+    """out = own + g5 mirror^+ g5, with the mirror's matrix from the end of the leg."""
+    vectors, column, rows = out.groups * out.lanes // 2, item.block, out.rows(item)
+    there = table.load(out.split(item)[0] * step + leg).to("i64")
+    other = mirror.number(there, column, rows).conjugate()
+    alike = (rows // vectors).equals(column // vectors)
+    out.store(item, column, own.load(item, column) + other.where(alike, -other))
 
 
-def galerkin(level: Level, transfers: Sequence[Transfer]) -> tuple[Rows, Rows]:
+def _probed(level: Level, transfers: list[Transfer]) -> list[Field]:
+    """From even to odd sites, the matrices of each leg and of all legs together; then those of A."""
+    grid, count = transfers[0].coarse, transfers[0].vectors
+    unit, results = shifted(grid, grid.order, None, 1.0), [grid.field(grid.order) for _ in range(10)]
+    faces = [*map(transfers[ODD].face, range(8)), None]
+    for first, parity in itertools.product((0, count), (EVEN, ODD)):
+        *hops, diagonal = (result.narrowed(count, first) for result in results)
+        source, image = (level.grid.field(count, parity) for _ in range(2))
+        steps: Steps = [*transfers[parity].prolongation(source, unit.narrowed(count, first))]
+        steps += level.diagonal(image, source)
+        steps += transfers[parity].restriction(diagonal, image, add=parity == ODD)
+        Pass(source.layout, steps)()
+        if parity == EVEN:
+            del steps
+            image = level.grid.field(count, ODD)
+            for leg, (result, face) in enumerate(zip(hops, faces, strict=True)):
+                hop = level.legs(image, source, None if face is None else (leg, face))
+                Pass(source.layout, [*hop, *transfers[ODD].restriction(result, image, sites=face)])()
+    return results
+
+
+def galerkin(level: Level, transfers: list[Transfer]) -> tuple[Columns, Columns]:
     """The matrices on each coarse site, and those of its legs, for the transfers of each parity."""
     grid = transfers[0].coarse
-    lattice, device = grid.lattice, grid.lattice.device
-    blocks = 2 if grid.size % 3 else 3
-    wave, image = grid.field(blocks), grid.field(blocks)
-    inner, outer = ([level.grid.field(blocks, p, level.precision) for p in (0, 1)] for _ in "io")
-    steps: Steps = []
-    for parity, transfer in enumerate(transfers):
-        steps += transfer.prolongation(inner[parity], wave)
-    for parity, transfer in enumerate(transfers):
-        steps += level.hop(outer[parity], inner[1 - parity], 1.0, (1.0, inner[parity]))
-        steps += level.diagonal(outer[parity], outer[parity])
-        steps += transfer.restriction(image, outer[parity], add=parity > 0)
-    operator = Pass(wave.layout, steps)
-
-    dims = np.array(lattice.dims)
-    waves = np.unique(_STEPS * np.maximum(dims // 3, 1) % dims, axis=0) * (2 * np.pi / dims)
-    weights = np.linalg.pinv(np.exp(1j * waves @ _STEPS.T))
-    axes = zip(np.eye(4, dtype=int), lattice.origin, strict=True)
-    coordinates = np.stack([grid.geometry.index(tuple(e), x)[:, 0] for e, x in axes], axis=1)
-    on_site, legs = (Rows.of(grid, lattice.local_volume, n * grid.size) for n in (1, 8))
-    for matrices in (on_site, legs):
-        matrices.records.array.fill(0)
-
-    def table(values: np.ndarray) -> Buffer:
-        return complex_buffer(device.upload(values.astype(np.complex64)), 1)
-
-    for momentum, shares in zip(waves, weights.T, strict=True):
-        phases = table(np.exp(1j * coordinates @ momentum))
-        for first in map(argument, range(0, grid.size, blocks)):
-            wave.bind(_plane_wave, wave, phases, first).run()
-            operator()
-            for matrices, terms in ((on_site, shares[:1]), (legs, shares[1:])):
-                arguments = image, phases, table(terms), first, argument(len(terms))
-                image.bind(_add_terms, matrices, *arguments).run()
+    *crossing, whole, diagonal = _probed(level, transfers)
+    inside = combination((1, whole), *((-1, matrix) for matrix in crossing))
+    on_site, legs = Columns.empty(grid, grid.order), Columns.empty(grid, 8 * grid.order)
+    near, far = (Reach(grid, None, grid.order, hops) for hops in (False, True))
+    cases = [(on_site, combination((1, diagonal), (1, inside)), inside, near, 0)]
+    for leg, own in enumerate(crossing):
+        cases.append((legs.starting_at(leg * grid.order), own, crossing[leg ^ 1], far, leg))
+    for out, own, mirror, reach, leg in cases:
+        steps, reached = reach.to(mirror)
+        arguments = out, Columns.of(grid, own), reached, reach.terms.table, reach.terms.step
+        domain = each_column(grid, grid.order)
+        steps.append(grid.lattice.device.bind(_complete, domain, *arguments, argument(leg)))
+        Pass(own.layout, steps)()
     return on_site, legs

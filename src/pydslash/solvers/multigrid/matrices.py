@@ -1,123 +1,177 @@
 """Dense matrices on coarse sites, and their products with columns.
 
-A site's matrix is stored as the coarse columns that make it up: block j and source p hold the
-column for number j of part p. The one kernel therefore multiplies fields and matrices alike.
+A site's matrix is stored as the coarse columns that make it up, so one kernel multiplies fields and
+matrices alike. Its lanes are the rows of the result.
 """
 
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from pydslash.kernels.buffer import DTYPES, Buffer, Records
-from pydslash.kernels.complex import Complex, Vector, from_parts, parts
-from pydslash.kernels.device import Launch
+from pydslash.kernels.complex import Complex, parts
+from pydslash.kernels.device import Domain, Launch
 from pydslash.kernels.trace import Item, Value, argument
+from pydslash.layout.field import Field
 from pydslash.solvers.multigrid import dense
-from pydslash.solvers.multigrid.dense import Ahead, Sums
-from pydslash.solvers.multigrid.grids import PARTS, Grid, unfolded
+from pydslash.solvers.multigrid.dense import Sums
+from pydslash.solvers.multigrid.grids import Grid
+
+_AHEAD = 2048  # bytes of a matrix
+_LEAST_TILES = 32  # of items in a launch, before an item takes several columns
 
 
-class Rows(NamedTuple):
-    """Coarse columns as `[stored site][block]`, alike on all devices, in four views."""
+class Columns(NamedTuple):
+    """Inside a kernel, coarse columns on whole sites. A site's numbers come in `groups` records."""
 
-    records: Buffer
-    numbers: Buffer  # one number of each record
-    entries: Buffer  # for one source at a time, which all sources read
-    ahead: Ahead
-    blocks: Value
+    buffer: Buffer
+    groups: int
+    origin: Value
+    site_step: Value
+    group_step: Value
+    column_step: Value
 
     @classmethod
-    def of(cls, grid: Grid, sites: int, blocks: int) -> "Rows":
-        """Room for the parts of `sites` whole sites."""
+    def of(cls, grid: Grid, field: Field) -> "Columns":
+        view, groups = field.traced, grid.order // field.traced.sublattices
+        steps = argument(groups), argument(1), view.stride
+        return cls(view.buffer, groups, argument(-int(view.origin.number)), *steps)
+
+    @classmethod
+    def empty(cls, grid: Grid, count: int, sites: int | None = None) -> "Columns":
+        """Stored `[site, group, column, real or imaginary, lane]` on every device."""
         lanes = grid.geometry.sublattices
-        shape = (sites, PARTS // lanes, blocks, grid.size, 2, PARTS, lanes)
+        groups = grid.order // lanes
+        shape = (sites or grid.lattice.local_volume, groups, count, 2, lanes)
         array = grid.lattice.device.empty(int(np.prod(shape)), DTYPES["f32"]).reshape(shape)
-        records = Buffer(array, Records("f32", 2 * grid.size, grid.lanes))
-        numbers = Buffer(array, Records("f32", 2, grid.lanes))
-        entries = Buffer(array, Records("f32", 2 * grid.size * PARTS, lanes))
-        return cls(records, numbers, entries, Ahead.of(records), argument(blocks))
+        steps = map(argument, (0, groups * count, count, 1))
+        return cls(Buffer(array, Records("f32", 2, lanes)), groups, *steps)
 
-    def load(self, item: Item) -> list[Complex]:
-        record, count = item.site * self.blocks + item.block, self.records.records.components
-        return from_parts([self.records.load(record, index) for index in range(count)])
+    @classmethod
+    def from_host(cls, grid: Grid, values: np.ndarray) -> "Columns":
+        """From `[site, row, column]`."""
+        result = cls.empty(grid, values.shape[2])
+        sites, groups, count, _, lanes = result.buffer.array.shape
+        split = values.astype("c8", "C").view("f4").reshape(sites, groups, lanes, count, 2)
+        stored = np.ascontiguousarray(split.transpose(0, 1, 3, 4, 2))
+        grid.lattice.device.copy(result.buffer.array, stored)
+        return result
 
-    def store(self, item: Item, numbers: Vector) -> None:
-        self.records.store(item.site * self.blocks + item.block, parts(numbers))
+    def to_host(self, grid: Grid) -> np.ndarray:
+        stored = grid.lattice.device.download(self.buffer.array).transpose(0, 1, 4, 2, 3)
+        return np.ascontiguousarray(stored).view("c8").reshape(len(stored), grid.order, -1)
+
+    def starting_at(self, column: int) -> "Columns":
+        origin = self.origin.number + column * self.column_step.number
+        return self._replace(origin=argument(int(origin)))
+
+    @property
+    def lanes(self) -> int:
+        return self.buffer.records.lanes
+
+    def split(self, item: Item) -> tuple[Value, Value]:
+        """The item's whole site, and its group."""
+        site = item.site // self.groups
+        return site, item.site - site * self.groups
+
+    def rows(self, item: Item) -> Value:
+        """Which of the site's numbers each lane holds."""
+        return self.split(item)[1].to("i32") * self.lanes + item.lane
+
+    def record(self, site: Value, group: Value, column: Value) -> Value:
+        offset = site * self.site_step + group * self.group_step + column * self.column_step
+        return self.origin + offset
+
+    def load(self, item: Item, column: Value) -> Complex:
+        return dense.entry(self.buffer, self.record(*self.split(item), column), 0)
+
+    def store(self, item: Item, column: Value, number: Complex) -> None:
+        self.buffer.store(self.record(*self.split(item), column), parts([number]))
+
+    def number(self, site: Value, row: Value, column: Value) -> Complex:
+        """Any one entry, which may differ from lane to lane."""
+        record, lane = self.record(site, row // self.lanes, column), row & (self.lanes - 1)
+        return Complex(*(self.buffer.gather(record, lane, part) for part in (0, 1)))
 
 
-def to_host(grid: Grid, matrices: Rows) -> np.ndarray:
-    """One matrix for each site, as `[site, row, column]`, with numbers counted part by part."""
-    stored = grid.lattice.device.download(matrices.records.array).transpose(0, 1, 6, 3, 5, 2, 4)
-    order = PARTS * grid.size
-    return np.ascontiguousarray(stored).view(np.complex64).reshape(-1, order, order)
+def each_column(grid: Grid, count: int, stored_sites: range | None = None) -> Domain:
+    """Items whose blocks are columns, on all sites or on some."""
+    sites = stored_sites or grid.geometry.sites()
+    return Domain(sites, count, sublattices=grid.geometry.sublattices, shared=True)
 
 
-def from_host(grid: Grid, values: np.ndarray) -> Rows:
-    matrices, lanes = Rows.of(grid, len(values), grid.size), grid.geometry.sublattices
-    split = values.astype(np.complex64, order="C").view(np.float32)
-    split = split.reshape(-1, PARTS // lanes, lanes, grid.size, PARTS, grid.size, 2)
-    stored = np.ascontiguousarray(split.transpose(0, 1, 5, 3, 6, 4, 2))
-    grid.lattice.device.copy(matrices.records.array, stored)
-    return matrices
+class Terms(NamedTuple):
+    """A site's matrices `first` to `first` + `count` act on `table[site * step + term]`."""
+
+    table: Buffer
+    step: Value
+    first: Value
+    count: Value
 
 
 def _product(
     item: Item,
-    blocks: int,
-    matrices: Rows,
-    columns: Rows,
-    neighbours: Buffer,
-    terms: Value,
-    few_registers: bool,
-    finish: Callable[..., None],
-    arguments: tuple[Any, ...],
+    out: Columns,
+    matrices: Columns,
+    source: Columns,
+    terms: Terms,
+    width: int,
+    weight: Value,
+    added: tuple[tuple[Value, Columns], ...],
 ) -> None:
-    item = unfolded(item, blocks)
-    lanes, size = matrices.entries.records.lanes, matrices.records.records.components // 2
-    groups, runs = PARTS // lanes, dense.shares(size, few_registers)
+    (site, own), groups, lanes = out.split(item), out.groups, out.lanes
+    columns = [item.block * width + i for i in range(width)]
+    ahead = _AHEAD // matrices.buffer.records.bytes
 
-    def run_of_sums(run: range) -> Sums:
-        def add_term(term: Value, sums: Sums) -> Sums:
-            there = neighbours.load(item.site // groups * terms + term).to("i64") * groups
-            rows = [((there + g) * columns.blocks + item.block) * size for g in range(groups)]
-            first = item.site * matrices.blocks + term * size
+    def add_group(index: Value, sums: Sums) -> Sums:
+        term, group = terms.first + index // groups, index - index // groups * groups
+        there = terms.table.load(site * terms.step + term).to("i64")
+        first = matrices.record(site, own, (term * groups + group) * lanes)
+        records = [source.record(there, group, column) for column in columns]
+        for j in range(lanes):
+            matrices.buffer.request(first + (j + ahead))
+            entry, lane = dense.entry(matrices.buffer, first + j, 0), Value("i32", number=j)
+            for i, record in enumerate(records):
+                number = Complex(*(source.buffer.gather(record, lane, part) for part in (0, 1)))
+                sums[i] = dense.multiply_add(sums[i], entry, number)
+        return sums
 
-            def add_number(j: Value, sums: Sums) -> Sums:
-                record = first + j
-                fetches = matrices.ahead.fetches(record + matrices.blocks, item.block, blocks)
-                for part in dense.spaced(PARTS, fetches * (run is runs[0])):
-                    group, lane = divmod(part, lanes)
-                    both = dense.entry(columns.numbers, rows[group] + j, 0, 1)
-                    number = Complex(*(x.swap_lanes(lane, lanes - 1) for x in parts([both])))
-                    for k, i in enumerate(run):
-                        real = 2 * i * PARTS + part
-                        entry = dense.entry(matrices.entries, record, real, real + PARTS)
-                        sums[k] = dense.multiply_add(sums[k], entry, number)
-                return sums
-
-            return dense.summed(size, add_number, sums)
-
-        return dense.summed(terms, add_term, dense.zeros(len(run)))
-
-    finish(item, [z for run in runs for z in run_of_sums(run)], *arguments)
+    sums = dense.summed(terms.count * groups, add_group, dense.zeros(width))
+    for column, total in zip(columns, sums, strict=True):
+        total = total * weight.to("f32")
+        for coefficient, other in added:
+            total = total.plus(coefficient.to("f32"), other.load(item, column))
+        out.store(item, column, total)
 
 
 def product(
     grid: Grid,
     parity: int | None,
-    matrices: Rows,
-    columns: Rows,
-    neighbours: Buffer,
-    finish: Callable[..., None],
-    *arguments: Any,
+    count: int,
+    out: Columns,
+    matrices: Columns,
+    source: Columns,
+    terms: Terms,
+    weight: float = 1.0,
+    added: tuple[tuple[float, Columns], ...] = (),
 ) -> Launch:
-    """`finish(item, sum of matrix * columns at a neighbour, *arguments)` on the sites of `parity`.
+    """out = weight * the sum of matrix * source + the sum of coefficient * columns in `added`.
 
-    A site has as many matrices as `neighbours` has entries for it.
+    That is for `count` columns on the sites of `parity`, which `source` must not share with `out`.
     """
-    terms, blocks = int(matrices.blocks.number) // grid.size, int(columns.blocks.number)
-    rows, work = grid.geometry.sites(parity), terms * PARTS * grid.size**2
-    few = grid.lattice.device.few_registers
-    fixed = matrices, columns, neighbours, argument(terms), few
-    return grid.bind(_product, rows, blocks, work, *fixed, finish, arguments)
+    device, rows = grid.lattice.device, grid.geometry.sites(parity)
+    most = min(4 if device.few_registers else 6, len(rows) * count // (_LEAST_TILES * device.tile))
+    width = next(n for n in range(max(most, 1), 0, -1) if count % n == 0)
+    domain = grid.domain(rows, count // width, int(terms.count.number) * grid.order * width)
+    return device.bind(_product, domain, out, matrices, source, terms, width, weight, added)
+
+
+def _copy(item: Item, out: Columns, source: Columns) -> None:
+    out.store(item, item.block, source.load(item, item.block))
+
+
+def packed(grid: Grid, matrix: Field) -> Columns:
+    """The columns of a field as a product's matrices have to be: side by side on each site."""
+    result, domain = Columns.empty(grid, grid.order), each_column(grid, grid.order)
+    grid.lattice.device.bind(_copy, domain, result, Columns.of(grid, matrix)).run()
+    return result

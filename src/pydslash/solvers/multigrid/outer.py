@@ -2,12 +2,14 @@
 
 import numpy as np
 
+from pydslash.layout.algebra import sizes
 from pydslash.layout.field import Field
 from pydslash.layout.geometry import ODD
 from pydslash.layout.relayout import relayout
 from pydslash.solvers.gcr import GCR
 from pydslash.solvers.multigrid.cycle import DIRECTIONS, preconditioned
 from pydslash.solvers.multigrid.grids import SOURCES
+from pydslash.solvers.multigrid.levels import FineLevel
 from pydslash.solvers.multigrid.setup import Multigrid
 from pydslash.solvers.refinement import Refinement
 from pydslash.wilson.even_odd import System
@@ -20,31 +22,32 @@ class MultigridIteration(Refinement):
 
     def __init__(self, system: System, goals: np.ndarray, multigrid: Multigrid, width: int) -> None:
         super().__init__(system, goals, "multigrid", "single", balanced=True)
-        self.multigrid, self.width, self.blocks = multigrid, width, 0
+        self.multigrid, self.width, self.room = multigrid, width, 0
+        self.sources = min(SOURCES, 1 << (int(self.watch.open.sum()) - 1).bit_length())
 
     def _begin(self, wanted: np.ndarray) -> np.ndarray:
         self.columns = columns = np.flatnonzero(wanted)[: self.width]
-        blocks = -(-len(columns) // SOURCES)
-        if blocks > self.blocks or self._could_narrow(wanted, self.watch.true):
-            self._allocate(blocks)
+        if len(columns) > self.room or self._could_narrow(wanted, self.watch.true):
+            self._allocate(len(columns))
         padding = (0, self.x.layout.columns - len(columns))
         weights = np.pad(self.scales[columns], padding)
         relayout(self.solver.r, self.system.r, np.pad(columns, padding), weights)
-        self.x.zero()
-        return self.solver.start()[: len(columns)]
+        self.solver.start()
+        return np.asarray(sizes(self.solver.r)[0, : len(columns)])
 
     def _could_narrow(self, chosen: np.ndarray, residuals: np.ndarray) -> bool:
         """Fewer blocks need new fields and launches, which only some way to go repays."""
-        return bool(chosen.sum() <= (self.blocks - 1) * SOURCES and residuals[chosen].max() > 30)
+        return bool(chosen.sum() <= self.room - self.sources and residuals[chosen].max() > 30)
 
-    def _allocate(self, blocks: int) -> None:
-        if self.blocks:
+    def _allocate(self, count: int) -> None:
+        if self.room:
             del self.solver, self.x
-        dirac, multigrid = self.system.dirac, self.multigrid
-        levels = multigrid.levels(dirac)
-        self.blocks, self.x = blocks, levels[0].grid.field(blocks, ODD)
+        dirac, self.room = self.system.dirac, -(-count // self.sources) * self.sources
+        level = FineLevel(dirac, self.sources)
+        coarser, transfers = self.multigrid.levels(dirac), self.multigrid.transfers_from(level.grid)
+        self.x = level.grid.field(self.room, ODD, "single")
         sign = -1.0 if dirac.adjoint else 1.0
-        self.solver = preconditioned(levels, multigrid.transfers, self.x, sign=sign)
+        self.solver = preconditioned(level, coarser, transfers, self.x, sign=sign)
 
     def _step(self) -> np.ndarray:
         return self.solver.iterate()[: len(self.columns)]

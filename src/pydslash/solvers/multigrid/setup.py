@@ -16,10 +16,11 @@ from pydslash.layout.memory import Budget, budget_bytes, require
 from pydslash.layout.noise import Stream, fill_with_noise
 from pydslash.parallel.grid import spelled
 from pydslash.solvers.multigrid.basis import orthonormal_basis
+from pydslash.solvers.multigrid.elimination import shifted
 from pydslash.solvers.multigrid.galerkin import galerkin
-from pydslash.solvers.multigrid.grids import SOURCES
+from pydslash.solvers.multigrid.grids import Grid
 from pydslash.solvers.multigrid.levels import CoarseLevel, FineLevel, Level
-from pydslash.solvers.multigrid.matrices import Rows
+from pydslash.solvers.multigrid.matrices import Columns
 from pydslash.solvers.multigrid.shape import Shape
 from pydslash.solvers.multigrid.smoother import Smoother
 from pydslash.solvers.multigrid.transfer import Transfer
@@ -30,10 +31,10 @@ _FINE_FILTER, _COARSE_FILTER = (20, 40, 60), (5, 10)
 
 def near_null_vectors(level: Level, odd: Field, degrees: tuple[int, ...]) -> list[Field]:
     """Filter the odd sites, and fill in the even ones so that M vanishes there. By parity."""
-    Smoother(level, odd.layout.blocks).filter(odd, degrees)
+    Smoother(level, odd.layout.columns).filter(odd, degrees)
     if not (sizes(odd)[0] < 1e30).all():
         raise SetupError("its smoother diverges: is the mass far below its critical value?")
-    even = level.grid.field(odd.layout.blocks, EVEN, odd.precision)
+    even = level.grid.field(odd.layout.columns, EVEN)
     Pass(odd.layout, level.hop(even, odd, -1.0))()
     return [even, odd]
 
@@ -61,14 +62,14 @@ class Multigrid:
         self.shape = Shape.of(lattice.local_dims, lattice.grid, vectors, block, levels)
         require(self.shape.building_bytes(), budget_bytes(lattice, memory), "multigrid's set-up")
         self.transfers: list[Transfer] = []
-        self._matrices: list[tuple[Rows, Rows]] = []
-        self._mass, self._coarse = dirac.mass, list[Level]()
+        self._matrices: list[tuple[Columns, Columns]] = []
+        self._mass, self._coarse = dirac.mass, list[CoarseLevel]()
         self._build(FineLevel(dirac.H if dirac.adjoint else dirac))
         self.lattices = (lattice.dims, *(t.coarse.lattice.dims for t in self.transfers))
         self.seconds = time.perf_counter() - began
 
     def _build(self, level: Level) -> None:
-        odd = level.grid.field(self.shape.vectors // SOURCES, ODD, level.precision)
+        odd = level.grid.field(self.shape.vectors, ODD)
         fill_with_noise(odd, seed=0, stream=Stream.NEAR_NULL)
         for counts in self.shape.extents[1:]:
             coarse = level.grid.coarsened(counts, self.shape.vectors)
@@ -93,14 +94,24 @@ class Multigrid:
                 f"was set up for {self.action}, and this one has {dirac.action}"
             )
 
-    def levels(self, dirac: Wilson) -> list[Level]:
-        """The operators for `dirac`. P is orthonormal, so another mass only shifts them."""
+    def levels(self, dirac: Wilson) -> list[CoarseLevel]:
+        """The coarse operators for `dirac`. P is orthonormal, so another mass only shifts them."""
         if dirac.mass != self._mass:
             shift, self._coarse, self._mass = dirac.mass - self.action.mass, [], np.nan
             pairs = zip(self.transfers, self._matrices, strict=True)
             self._coarse = [CoarseLevel(t.coarse, *matrices, shift) for t, matrices in pairs]
             self._mass = dirac.mass
-        return [FineLevel(dirac), *self._coarse]
+        return self._coarse
+
+    def transfers_from(self, grid: Grid) -> list[Transfer]:
+        """The first is rearranged if fields of another number of columns have another geometry."""
+        fine, coarse = self.transfers[0].fine, self.transfers[0].coarse
+        if fine.geometry is not grid.geometry:
+            vectors, unit = fine.field(self.shape.vectors, ODD), shifted(coarse, self.shape.vectors, None, 1.0)
+            Pass(vectors.layout, self.transfers.pop(0).prolongation(vectors, unit))()
+            self.transfers.insert(0, Transfer(grid, coarse, ODD))
+            self.transfers[0].fill(vectors)
+        return self.transfers
 
     def __reduce__(self) -> NoReturn:
         raise InputError("a Multigrid cannot be copied or pickled: make another from the operator")

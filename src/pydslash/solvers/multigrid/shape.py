@@ -8,7 +8,8 @@ from pydslash.errors import InputError, four_integers, whole_number
 from pydslash.layout.storage import Storage
 from pydslash.parallel.grid import Extents, spelled, surface
 from pydslash.solvers.multigrid.cycle import DIRECTIONS
-from pydslash.solvers.multigrid.grids import PARTS, SOURCES
+from pydslash.solvers.multigrid.grids import SOURCES
+from pydslash.solvers.multigrid.transfer import PART
 
 VECTORS = 16
 _MOST_VECTORS = 64
@@ -68,12 +69,12 @@ class Shape(NamedTuple):
             extents.append(counts)
         # An aggregate has six numbers of each chirality on a site, and vectors fill at most half.
         sites = math.prod(n // count for n, count in zip(local_dims, first, strict=True))
-        room = min(max(3 * sites // PARTS, 1) * PARTS, _MOST_VECTORS)
+        room = min(max(3 * sites // PART, 1) * PART, _MOST_VECTORS)
         vectors = (
             min(VECTORS, room) if vectors is None else whole_number("vectors", vectors, least=1)
         )
-        if vectors % PARTS or vectors > room:
-            raise InputError(f"vectors must be a multiple of {PARTS} up to {room}, not {vectors}")
+        if vectors % PART or vectors > room:
+            raise InputError(f"vectors must be a multiple of {PART} up to {room}, not {vectors}")
         return cls(tuple(extents), ranks, vectors)
 
     def _coarse_sites(self) -> float:

@@ -16,9 +16,9 @@ from pydslash.solvers.multigrid.levels import Level, Steps
 
 
 class Smoother:
-    def __init__(self, level: Level, blocks: int) -> None:
+    def __init__(self, level: Level, columns: int) -> None:
         self.level = level
-        self.work, self.even = (level.grid.field(blocks, p, level.precision) for p in (ODD, EVEN))
+        self.work, self.even = (level.grid.field(columns, parity) for parity in (ODD, EVEN))
 
     def steps(self, out: Field, r: Field, degree: int, start: Field | None = None) -> Steps:
         """out ~ S^-1 r, from `start` or from zero, in `degree` applications of S."""

@@ -2,8 +2,8 @@
 
 P has a column for each aggregate, chirality and near-null vector. The lanes of a stored site may
 lie in different aggregates, so stored sites that agree in all lanes form a slot. The dense products
-work slot by slot, on coarse numbers in the fine lanes; two small kernels move those to and from the
-coarse field.
+work slot by slot, on a part of the vectors at a time, with coarse numbers in the fine lanes. Two
+small kernels move those to and from the coarse field.
 """
 
 from typing import NamedTuple
@@ -11,15 +11,16 @@ from typing import NamedTuple
 import numpy as np
 
 from pydslash.kernels.buffer import Buffer, Records
-from pydslash.kernels.complex import Complex, Vector, parts
+from pydslash.kernels.complex import Complex, parts
 from pydslash.kernels.device import Domain, Launch
-from pydslash.kernels.trace import Item, Value, argument
+from pydslash.kernels.trace import Item, Value, argument, select
 from pydslash.layout.field import Field, View
-from pydslash.layout.geometry import strides_of
-from pydslash.layout.storage import Storage
+from pydslash.layout.geometry import Geometry, strides_of
 from pydslash.solvers.multigrid import dense
 from pydslash.solvers.multigrid.dense import Ahead, Sums
-from pydslash.solvers.multigrid.grids import PARTS, Grid, unfolded
+from pydslash.solvers.multigrid.grids import SOURCES, Grid
+
+PART = 4  # vectors
 
 
 class Basis(NamedTuple):
@@ -27,199 +28,240 @@ class Basis(NamedTuple):
 
     buffer: Buffer
     ahead: Ahead
-    positions: Buffer  # for each site in slot order: stored site, slot, first record, slot's length
-    slots: Buffer  # first position, length
+    parts: Value
     size: int
-    vectors: int  # in a part
     few_registers: bool
 
-    def position(self, number: Value) -> list[Value]:
-        return [self.positions.load(number, column).to("i64") for column in range(4)]
+    @property
+    def outputs(self) -> int:
+        """The coarse numbers of a part. A coarse record has one chirality, and a spinor two."""
+        return PART * min(self.size, 2)
 
     def entry(self, record: Value, vector: int, index: int) -> Complex:
-        first = 2 * (vector * self.size + index)
-        return dense.entry(self.buffer, record, first, first + 1)
+        return dense.entry(self.buffer, record, vector * self.size + index)
 
     def output(self, vector: int, index: int) -> int:
-        """The number in a coarse record that a vector's fine number belongs to."""
-        return vector + self.vectors * (2 * index // self.size)
+        """The coarse number that a vector's fine number belongs to."""
+        return vector + PART * (2 * index // self.size)
 
 
-class Slots(NamedTuple):
-    """Inside a kernel, coarse numbers `[slot][part][block]` in the fine lanes."""
-
-    buffer: Buffer
-    storage: Storage
-    blocks: Value
-
-    def record(self, row: Value, item: Item) -> Value:
-        return row * self.blocks + item.block
+def _row(table: Buffer, number: Value) -> list[Value]:
+    return [table.load(number, column).to("i64") for column in range(table.records.components)]
 
 
-def _fill(item: Item, basis: Basis, vectors: View) -> None:
-    site, _, first, length = basis.position(item.site)
-    place, column = site * vectors.sublattices + item.lane, item.block * basis.vectors
-    numbers = [z for i in range(basis.vectors) for z in vectors.gather(column + i, place)]
+def _fill(
+    item: Item, basis: Basis, positions: Buffer, vectors: View, lexical: Buffer, places: Buffer
+) -> None:
+    site, _, first, length = _row(positions, item.site)
+    place = places.load(lexical.load(site))
+    numbers = [z for i in range(PART) for z in vectors.gather(item.block * PART + i, place)]
     basis.buffer.store(first + item.block * length, parts(numbers))
 
 
-def _restrict(item: Item, blocks: int, out: Slots, basis: Basis, fine: View, ahead: Ahead) -> None:
-    item = unfolded(item, blocks)
-    start, length = (basis.slots.load(item.site // PARTS, i).to("i64") for i in range(2))
-    first, half = start * PARTS + (item.site & (PARTS - 1)) * length, basis.size // 2
-    runs = dense.shares(2 * basis.vectors, basis.few_registers)
+def _restrict(
+    item: Item,
+    out: View,
+    basis: Basis,
+    rows: Buffer,
+    positions: Buffer,
+    ways: int,
+    fine: View,
+    ahead: Ahead,
+    blocks: int,
+) -> None:
+    start, count, part = _row(rows, item.site)
+    runs = dense.shares(basis.outputs, basis.few_registers)
 
     def run_of_sums(run: range) -> Sums:
         def add_site(index: Value, sums: Sums) -> Sums:
-            here, after = (
-                fine.record(item.block, basis.position(start + index + i)[0]) for i in range(2)
-            )
-            fetches = basis.ahead.fetches(first + length + index, item.block, blocks)
-            fetches += ahead.fetches(after, 0, 1)
+            site, _, first, length = _row(positions, start + index * ways)
+            record, after = first + part * length, _row(positions, start + index * ways + 1)[0]
+            fetches = basis.ahead.fetches(record + length, item.block, blocks)
+            fetches += ahead.fetches(fine.record(item.block, after), 0, 1)
+            numbers = fine.storage.load(fine.buffer, fine.record(item.block, site))
             for step in dense.spaced(basis.size, fetches * (run is runs[0])):
-                i = step // 2 + step % 2 * half
-                (number,) = fine.storage.load(fine.buffer, here, [i])
-                for vector in range(basis.vectors):
+                i = step // 2 + step % 2 * (basis.size // 2)
+                number = numbers[i]
+                for vector in range(PART):
                     if (k := basis.output(vector, i)) in run:
-                        p = basis.entry(first + index, vector, i).conjugate()
+                        p = basis.entry(record, vector, i).conjugate()
                         sums[k - run.start] = dense.multiply_add(sums[k - run.start], p, number)
             return sums
 
-        return dense.summed(length, add_site, dense.zeros(len(run)))
+        return dense.summed(count, add_site, dense.zeros(len(run)))
 
-    total = [z for run in runs for z in run_of_sums(run)]
-    out.storage.store(out.buffer, out.record(item.site, item), total)
+    for k, total in enumerate(z for run in runs for z in run_of_sums(run)):
+        out.buffer.store(out.record(item.block, item.site * basis.outputs + k), parts([total]))
 
 
-def _prolong(item: Item, blocks: int, fine: View, basis: Basis, coarse: Slots) -> None:
-    item = unfolded(item, blocks)
-    site, slot, first, length = basis.position(item.site)
+def _prolong(
+    item: Item, fine: View, basis: Basis, positions: Buffer, coarse: View, blocks: int
+) -> None:
+    site, slot, first, length = _row(positions, item.site)
     runs = dense.shares(basis.size, basis.few_registers)
 
     def run_of_sums(run: range) -> Sums:
         def add_part(part: Value, sums: Sums) -> Sums:
-            record, source = first + part * length, coarse.record(slot * PARTS + part, item)
+            record = first + part * length
+            source = coarse.record(item.block, (slot * basis.parts + part) * basis.outputs)
             fetches = basis.ahead.fetches(record + 2, item.block, blocks)
-            for vector in dense.spaced(basis.vectors, fetches * (run is runs[0])):
-                numbers = coarse.storage.load(coarse.buffer, source)
+            for vector in dense.spaced(PART, fetches * (run is runs[0])):
+                numbers = [dense.entry(coarse.buffer, source + k, 0) for k in range(basis.outputs)]
                 for k, i in enumerate(run):
                     p, number = basis.entry(record, vector, i), numbers[basis.output(vector, i)]
                     sums[k] = dense.multiply_add(sums[k], p, number)
             return sums
 
-        return dense.summed(PARTS, add_part, dense.zeros(len(run)))
+        return dense.summed(basis.parts, add_part, dense.zeros(len(run)))
 
-    fine.store(item._replace(site=site), [z for run in runs for z in run_of_sums(run)])
+    total = [z for run in runs for z in run_of_sums(run)]
+    fine.storage.store(fine.buffer, fine.record(item.block, site), total)
 
 
-def _signed(numbers: Vector, sign: Value) -> Vector:
-    half = len(numbers) // 2
-    return [*numbers[:half], *(number * sign.to("f32") for number in numbers[half:])]
+def _signed(number: Complex, place: Value, vectors: int, sign: Value) -> Complex:
+    return number * select((place // vectors & 1) > 0, sign.to("f32"), 1)
 
 
 def _collect(
-    item: Item, coarse: View, slots: Slots, places: Buffer, count: Value, sign: Value, add: bool
+    item: Item,
+    coarse: View,
+    slots: View,
+    origins: Buffer,
+    turns: Value,
+    vectors: int,
+    sign: Value,
+    add: bool,
 ) -> None:
-    lanes = coarse.sublattices
+    def add_slot(turn: Value, sums: Sums) -> Sums:
+        return [sums[0] + slots.gather(item.block, origins.load(item.site * turns + turn))[0]]
 
-    def add_slot(index: Value, sums: Sums) -> Sums:
-        place = places.load(item.site * count + index)
-        lane = (item.lane & -lanes) + (place & (lanes - 1))
-        record = slots.record(place.to("i64") // lanes, item)
-        numbers = _signed(slots.storage.load(slots.buffer, record, lane=lane), sign)
-        return [a + b for a, b in zip(sums, numbers, strict=True)]
-
-    start = coarse.load(item) if add else dense.zeros(coarse.storage.size)
-    coarse.store(item, dense.summed(count, add_slot, start))
+    (total,) = dense.summed(turns, add_slot, dense.zeros(1))
+    total = _signed(total, item.site.to("i32") * coarse.sublattices + item.lane, vectors, sign)
+    coarse.store(item, [total + coarse.load(item)[0] if add else total])
 
 
-def _spread(item: Item, slots: Slots, coarse: View, places: Buffer, sign: Value) -> None:
-    numbers = _signed(coarse.gather(coarse.column(item), places.load(item.site)), sign)
-    slots.storage.store(slots.buffer, slots.record(item.site, item), numbers)
+def _spread(
+    item: Item, slots: View, coarse: View, targets: Buffer, vectors: int, sign: Value
+) -> None:
+    place = targets.load(item.site)
+    slots.store(item, [_signed(coarse.gather(slots.column(item), place)[0], place, vectors, sign)])
 
 
-def aggregate_numbers(fine: Grid, coarse: Grid) -> np.ndarray:
-    """For each stored fine site and lane, the lexical number of its aggregate on this rank."""
-    extents, counts = fine.lattice.local_dims, coarse.lattice.local_dims
-    coordinates = (fine.geometry.index(tuple(axis)) for axis in np.eye(4, dtype=np.int32))
-    steps = zip(coordinates, extents, counts, strides_of(counts), strict=True)
-    return np.asarray(sum(x * count // extent * stride for x, extent, count, stride in steps))
+class _Numbered(Geometry):
+    """Stored sites that are merely counted."""
+
+    def __init__(self, count: int, sublattices: int) -> None:
+        self.size, self.sublattices = count // 2, sublattices
 
 
 class Transfer:
     """P on the fine sites of one parity. With `sign` = -1 it is P g5, as the adjoint needs."""
 
     def __init__(self, fine: Grid, coarse: Grid, parity: int) -> None:
-        self.fine, self.coarse, device = fine, coarse, fine.lattice.device
-        sites, lanes = fine.geometry.sites(parity), fine.geometry.sublattices
-        aggregates = aggregate_numbers(fine, coarse)[sites.start : sites.stop]
-        # Lanes are translations by whole aggregates, so the first lane decides the others.
-        _, members, slots, lengths = np.unique(
-            aggregates[:, 0], return_index=True, return_inverse=True, return_counts=True
-        )
-        order, starts = np.argsort(slots, kind="stable"), np.cumsum(lengths) - lengths
-        slots = slots[order]
-        first = np.arange(len(sites)) + (PARTS - 1) * starts[slots]
-        positions = np.stack([order + sites.start, slots, first, lengths[slots]], axis=1)
-        vectors = coarse.size // 2
-        buffer = device.allocate(PARTS * len(sites), Records("f32", 2 * vectors * fine.size, lanes))
-        self.basis = Basis(
-            buffer,
-            Ahead.of(buffer),
-            device.table(np.concatenate([positions, positions[-1:]]), Records("i32", 4)),
-            device.table(np.stack([starts, lengths], axis=1), Records("i32", 2)),
-            fine.size,
-            vectors,
-            device.few_registers,
-        )
-        self.count, self.rows = len(sites), PARTS * len(lengths)
-        self._tabulate_places(aggregates[members])
+        self.fine, self.coarse, self.device = fine, coarse, fine.lattice.device
+        self.vectors, lanes = coarse.order // 2, fine.geometry.sublattices
+        self.parts = self.vectors // PART
+        # So many items share the sum over a slot, side by side.
+        self.ways = max(self.device.tile // (SOURCES * lanes), 1)
+        sites = np.array(fine.geometry.sites(parity))
+        slots = self._tabulate_slots()[sites]
+        order = np.argsort(slots, kind="stable")
+        sites, slots = sites[order], slots[order]
+        lengths = np.bincount(slots, minlength=self.slots)
+        first = np.arange(len(sites)) + (self.parts - 1) * (np.cumsum(lengths) - lengths)[slots]
+        # For each site in the order of slots: stored site, slot, first record, the slot's length.
+        self._positions = np.stack([sites, slots, first, lengths[slots]], axis=1)
+        self.rows, self.positions = self._tables(self._positions)
+        records = Records("f32", 2 * PART * fine.size, lanes, private=True)
+        buffer = self.device.allocate(self.parts * len(sites), records)
+        few = self.device.few_registers
+        self.basis = Basis(buffer, Ahead.of(buffer), argument(self.parts), fine.size, few)
 
-    def _tabulate_places(self, aggregates: np.ndarray) -> None:
-        """Each slot's places in a coarse field, and the slots' places for each coarse one."""
-        geometry, device = self.coarse.geometry, self.coarse.lattice.device
-        lanes, stored = geometry.sublattices, device.download(geometry.places.array)
-        targets = stored.ravel()[aggregates[:, None] * PARTS + np.arange(PARTS)[:, None]]
-        self.targets = geometry.site_table(targets)
-        order = np.argsort(targets.ravel(), kind="stable")
-        sorted_targets = targets.ravel()[order]
-        turns = np.arange(order.size) - np.searchsorted(sorted_targets, sorted_targets)
-        self.turns = int(turns.max()) + 1
-        # An aggregate with fewer slots than the most reads a row of zeros after the last.
-        origins = np.full((stored.size // lanes, self.turns, lanes), self.rows * lanes)
-        origins[sorted_targets // lanes, turns, sorted_targets % lanes] = order
-        self.origins = geometry.site_table(origins)
+    def _tabulate_slots(self) -> np.ndarray:
+        """Tabulate where the slots' numbers lie in a coarse field. Returns each site's slot."""
+        fine, geometry, lanes = self.fine, self.coarse.geometry, self.fine.geometry.sublattices
+        extents, counts = fine.lattice.local_dims, self.coarse.lattice.local_dims
+        coordinates = (fine.geometry.index(tuple(axis)) for axis in np.eye(4, dtype=np.int32))
+        steps = zip(coordinates, extents, counts, strides_of(counts), strict=True)
+        aggregates = sum(x * count // extent * stride for x, extent, count, stride in steps)
+        # Each lane's first chirality, and the lexical number of its first coarse number.
+        lower = np.arange(aggregates.size).reshape(-1, lanes) // (fine.order // 2) % 2 * (fine.size == 1)
+        firsts = (2 * aggregates + lower) * self.vectors
+        # Lanes are translations by whole aggregates, so the outermost lanes decide the others.
+        keys = firsts[:, 0].astype(np.int64) * 2 + lower[:, -1]
+        _, members, slots = np.unique(keys, return_index=True, return_inverse=True)
+        chiralities = np.arange(min(fine.size, 2))[:, None] * self.vectors
+        numbers = np.arange(self.vectors).reshape(-1, 1, PART) + chiralities
+        lexical = firsts[members][:, None, None, :] + numbers.reshape(self.parts, -1, 1)
+        targets = geometry.place_table[lexical]  # [slot, part, output, lane]
+        self.slots, self.targets = len(members), fine.geometry.site_table(targets)
+        repeated = np.repeat(targets[:, :, None], self.ways, axis=2).ravel()
+        # A coarse number may have fewer origins than the most. It then reads zeros after the last.
+        order, most = np.argsort(repeated, kind="stable"), np.bincount(repeated).max()
+        places = repeated[order]
+        turns = np.arange(order.size) - np.searchsorted(places, places)
+        origins = np.full((2 * geometry.size, most, geometry.sublattices), order.size)
+        origins[places // geometry.sublattices, turns, places % geometry.sublattices] = order
+        self.origins, self.turns = geometry.site_table(origins), argument(int(most))
+        return np.asarray(slots)
+
+    def _tables(self, positions: np.ndarray) -> tuple[Buffer, Buffer]:
+        """For each slot, part and way: the first of these positions, their count, and the part."""
+        lengths = np.bincount(positions[:, 1], minlength=self.slots)[:, None, None]
+        starts, ways = np.cumsum(lengths, axis=0) - lengths, np.arange(self.ways)
+        columns = starts + ways, -((ways - lengths) // self.ways), np.arange(self.parts)[:, None]
+        rows = np.stack(np.broadcast_arrays(*columns), axis=-1)
+        padded = np.concatenate([positions, self._positions[-1:]])
+        return self.device.table(rows, Records("i32", 3)), self.device.table(padded, Records("i32", 4))
+
+    def face(self, leg: int) -> np.ndarray:
+        """The stored sites from which a leg leaves the aggregate."""
+        mu, sites = leg // 2, np.sort(self._positions[:, 0])
+        x = self.fine.geometry.index(tuple(np.arange(4) == mu))[sites, 0]
+        count, extent = self.coarse.lattice.local_dims[mu], self.fine.lattice.local_dims[mu]
+        return sites[x * count // extent != (x + (-1) ** leg) * count // extent]
 
     def fill(self, vectors: Field) -> None:
-        """Take the columns of a field in this geometry as those of P."""
-        domain = Domain(range(self.count), PARTS, 1, self.fine.geometry.sublattices)
-        self.fine.lattice.device.bind(_fill, domain, self.basis, vectors).run()
+        """Take the columns of a field in any geometry as those of P."""
+        geometry = self.fine.geometry
+        domain = Domain(range(len(self._positions)), self.parts, 1, geometry.sublattices)
+        tables = geometry.lexical, vectors.layout.geometry.places
+        self.device.bind(_fill, domain, self.basis, self.positions, vectors, *tables).run()
 
-    def _slots(self, blocks: int) -> Slots:
-        storage = Storage("single", self.coarse.size)
-        records = storage.records(self.fine.lanes)
-        buffer = self.fine.lattice.device.allocate((self.rows + 1) * blocks, records)
-        buffer.array.fill(0)
-        return Slots(buffer, storage, argument(blocks))
+    def _slot_field(self, like: Field, ways: int) -> Field:
+        count = self.slots * self.parts * ways * self.basis.outputs + 2
+        geometry = _Numbered(count, self.fine.geometry.sublattices)
+        return Field(like.layout._replace(geometry=geometry), "single", size=1).zero()
+
+    def _domain(self, rows: int, like: Field, products: int) -> Domain:
+        grid = self.fine._replace(sources=like.layout.sources)
+        return grid.domain(range(rows), like.layout.blocks, products * self.fine.size * PART)
 
     def restriction(
-        self, coarse: Field, fine: Field, sign: float = 1.0, add: bool = False
+        self,
+        coarse: Field,
+        fine: Field,
+        sign: float = 1.0,
+        add: bool = False,
+        sites: np.ndarray | None = None,
     ) -> list[Launch]:
-        blocks = coarse.layout.blocks
-        slots, ahead = self._slots(blocks), Ahead.of(fine.traced.buffer)
-        work = self.fine.size * self.basis.vectors * self.count * PARTS // self.rows
+        """coarse = P^+ fine, or += if `add`, summed over all sites or over these stored `sites`."""
+        tables, positions = (self.rows, self.positions), self._positions
+        if sites is not None:
+            tables = self._tables(positions := positions[np.isin(positions[:, 0], sites)])
+        slots, rows = self._slot_field(fine, self.ways), self.slots * self.parts * self.ways
+        domain = self._domain(rows, fine, -(-len(positions) * self.parts // rows))
+        source = fine, Ahead.of(fine.traced.buffer), fine.layout.blocks
         return [
-            self.fine.bind(
-                _restrict, range(self.rows), blocks, work, slots, self.basis, fine, ahead
-            ),
-            coarse.bind(_collect, coarse, slots, self.origins, argument(self.turns), sign, add),
+            self.device.bind(_restrict, domain, slots, self.basis, *tables, self.ways, *source),
+            coarse.bind(_collect, coarse, slots, self.origins, self.turns, self.vectors, sign, add),
         ]
 
     def prolongation(self, fine: Field, coarse: Field, sign: float = 1.0) -> list[Launch]:
-        blocks = coarse.layout.blocks
-        slots, work = self._slots(blocks), self.fine.size * self.basis.vectors * PARTS
-        view = fine.overwritten()
+        """fine = P coarse."""
+        slots, domain = self._slot_field(fine, 1), self._domain(len(self._positions), fine, self.parts)
+        arguments = fine, self.basis, self.positions, slots, fine.layout.blocks
         return [
-            coarse.layout.bind(_spread, range(self.rows), slots, coarse, self.targets, sign),
-            self.fine.bind(_prolong, range(self.count), blocks, work, view, self.basis, slots),
+            slots.layout.bind(_spread, slots.sites[:-2], slots, coarse, self.targets, self.vectors, sign),
+            self.device.bind(_prolong, domain, *arguments),
         ]
