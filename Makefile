@@ -22,12 +22,8 @@ perf: $(VENV)/.dev
 
 # Uses the host's own packages, so that it needs no network.
 gpu-check: export PYTHONPATH := src:$(PYTHONPATH)
-gpu-check: export PYDSLASH_NEED_GPU := 1
 gpu-check:
-	$(PYTHON) -m pydslash doctor
-	$(PYTHON) -m pytest -q -m gpu tests --ignore tests/manager --ignore tests/runs
-	$(PYTHON) -m pydslash roofline --device cuda --dims 32,32,32,32 --seconds 0.2
-	$(PYTHON) -m perf.propagator_time cuda
+	$(PYTHON) -m perf.gpu_check $(GPU_CHECK)
 
 $(VENV)/.plain: pyproject.toml
 	$(PYTHON) -m venv $(VENV)

@@ -1,3 +1,6 @@
+import re
+import sys
+
 import numpy as np
 import pytest
 
@@ -7,6 +10,7 @@ from pydslash.kernels.buffer import Records
 from pydslash.kernels.cpu import Cpu, optimised, target_machine
 from pydslash.kernels.device import Domain
 from pydslash.kernels.functions import log, unit_circle
+from tests.commands import output
 
 
 class Recording(Cpu):
@@ -15,32 +19,56 @@ class Recording(Cpu):
         return super().compile(program)
 
 
-def traced_dslash(bits=256, **options):
+def traced_dslash(bits=256, precision="single", count=1, **options):
     device = Recording(1, bits)
     device.few_registers = False
     gauge = ds.Gauge.unit(ds.Lattice((4, 4, 4, 4), device))
-    ds.Wilson(gauge, mass=0, precision="single", **options).dslash(
-        ds.Spinor.zeros(gauge.lattice, 1, "single")
+    ds.Wilson(gauge, mass=0, precision=precision, **options).dslash(
+        ds.Spinor.zeros(gauge.lattice, count, precision)
     )
     return device.last
 
 
 @pytest.mark.parametrize(
-    ("triple", "cpu", "bits", "instruction"),
+    ("triple", "cpu", "features", "bits", "floats", "integers"),
     [
-        ("x86_64-unknown-linux-gnu", "skylake-avx512", 512, "zmm"),
-        ("x86_64-unknown-linux-gnu", "haswell", 256, "ymm"),
-        ("aarch64-unknown-linux-gnu", "neoverse-n1", 128, ".4s"),
+        (
+            "x86_64-unknown-linux-gnu",
+            "skylake-avx512",
+            "sse2 avx512bw",
+            512,
+            "zmm",
+            "pmulhrsw.*zmm",
+        ),
+        ("x86_64-unknown-linux-gnu", "haswell", "sse2 avx2", 256, "ymm", "pmulhrsw.*ymm"),
+        ("aarch64-unknown-linux-gnu", "neoverse-n1", "neon", 128, r"\.4s", r"sqrdm.*\.8h"),
     ],
 )
-def test_the_stencil_compiles_to_each_targets_vector_multiply_adds(triple, cpu, bits, instruction):
+def test_the_stencil_compiles_to_each_targets_vector_products(
+    triple, cpu, features, bits, floats, integers
+):
     machine = target_machine(triple, cpu, "")
-    source = llvm_source.emit(traced_dslash(bits), "x86" in triple, bits)
-    lines = machine.emit_assembly(optimised(source, machine)).splitlines()
-    fused = [
-        line for line in lines if any(name in line for name in ("madd", "msub", "fmla", "fmls"))
-    ]
-    assert sum(instruction in line for line in fused) >= 528
+    target = llvm_source.Target(frozenset(features.split()), bits, bits)
+    for precision, pattern in (("single", f"(madd|msub|fmla|fmls).*{floats}"), ("fixed", integers)):
+        source = llvm_source.emit(traced_dslash(bits, precision, 4), target)
+        assert len(re.findall(pattern, machine.emit_assembly(optimised(source, machine)))) >= 528
+
+
+def test_kernels_stay_within_reach_of_their_constants_beside_large_arrays():
+    script = """if True:
+        import numpy as np, pydslash as ds
+        from pydslash.kernels.buffer import Records
+        from pydslash.kernels.device import Domain
+        def kernel(item, out, n):
+            out.store(item.site, [item.lane.to("f32") * 1.5 + n])
+        device, held = ds.Lattice((2, 2, 2, 2)).device, []
+        out = device.allocate(1, Records("f32", 1, 4))
+        for n in range(300):
+            held += [np.empty(3 << 30, "u1")] * (n % 150 == 0)
+            device.bind(kernel, Domain(range(1), sublattices=4), out, n).run()
+            assert out.array[2] == n + 3
+    """
+    output(sys.executable, "-c", script)
 
 
 def test_the_traced_operations_account_for_the_1320_flop():

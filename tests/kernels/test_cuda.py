@@ -1,126 +1,83 @@
-import cProfile
-import importlib.util
-import pstats
-import re
 import sys
-from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 from unittest import mock
 
 import numpy as np
 import pytest
 
 import pydslash as ds
-from pydslash.kernels import cuda, cuda_source
+from pydslash.kernels import cuda, cuda_tuning
+from pydslash.kernels.cpu import Cpu
 from pydslash.kernels.cuda import Cuda
-from pydslash.layout import algebra
-from pydslash.roofline.ceilings import _bandwidth, _peak
-from pydslash.wilson.halo import Halos
+from pydslash.kernels.cuda_source import Form
+from pydslash.kernels.cuda_tuning import Shape
+from pydslash.kernels.device import Launch
+from pydslash.layout.columns import PerColumn
 from tests import cuda_shim, reference
-from tests.conftest import need
-from tests.gauge_files import by_site
+from tests.cuda_shim import counts
 
 DIMS = (4, 2, 6, 4)
 
 
-def compile_with_nvrtc(source, architecture):
-    """The assembler's report on registers and spills."""
-    from cuda.bindings import nvrtc
-
-    options = [*cuda.OPTIONS, f"--gpu-architecture={architecture}", "--ptxas-options=-v"]
-    _, program = nvrtc.nvrtcCreateProgram(source.encode(), b"kernel.cu", 0, [], [])
-    (status,) = nvrtc.nvrtcCompileProgram(program, len(options), [x.encode() for x in options])
-    log = b" " * nvrtc.nvrtcGetProgramLogSize(program)[1]
-    nvrtc.nvrtcGetProgramLog(program, log)
-    assert status == nvrtc.nvrtcResult.NVRTC_SUCCESS, log.decode()
-    assert nvrtc.nvrtcGetCUBINSize(program)[1] > 0
-    nvrtc.nvrtcDestroyProgram(program)
-    return log.decode()
-
-
-@pytest.fixture
-def nvrtc(monkeypatch):
-    need(
-        importlib.util.find_spec("cuda") and importlib.util.find_spec("nvidia"), "the NVRTC wheels"
-    )
-    monkeypatch.setenv("CUDA_CACHE_DISABLE", "1")  # a cached compilation has no report
-
-
-def use_every_kernel(device, monkeypatch):
-    lattice = ds.Lattice(DIMS, device)
-    gauge = ds.Gauge.random(lattice)
-    gauge.links.set_slice(0, device.upload(by_site(gauge.to_array(), "c16", rows=2)[0]))
-    prop = ds.propagator(ds.Wilson(gauge, mass=1, csw=1))
-    ds.meson(prop, gamma=1)
-    psi = ds.Spinor.from_array(lattice, prop.x.to_array())
-    (psi + ds.Spinor.noise(lattice, 12, kind="gaussian")).inner(psi)
-    ds.solve(ds.Wilson(gauge, mass=1), psi, solver="cg")
-    dirac = ds.Wilson(gauge, mass=1)
-    ds.solve(dirac, psi[:4], 1e-3, solver=ds.Multigrid(dirac, vectors=4))
-    links = gauge.to_array()
-    links[3, -1] = 0
-    ds.Wilson(ds.Gauge.from_array(lattice, links), mass=1, anisotropy=(2, 1)) @ psi
-    algebra.keep_slices(psi.field, np.ones((12, 4)))
-    ds.nucleon(ds.gamma(1) @ ds.gaussian_smear(prop, gauge, 1, 1))
-    ds.wall_source(lattice)
-    next(ds.noise_sources(lattice, 1))
-    smooth = ds.heatbath(ds.Gauge.unit(lattice), 9, seed=1)
-    ds.fix_gauge(ds.ape_smear(ds.stout_smear(smooth, 0.1, 1), 0.5, 1), "coulomb", tol=1e-4)
-    _bandwidth(lattice, 4000, 4, True, 0)
-    _peak(lattice, 4000, "f32", 0)
-    # The kernels of a lattice that is cut along t, without the messages.
-    cut = ds.Lattice(DIMS, device)
-    *space, time = cut.geometry(1).directions
-    cut.geometry(1).directions = (*space, time._replace(split=True))
-    cut.geometry(1).interior = 0
-    monkeypatch.setattr(sys.modules[Halos.__module__], "Exchange", mock.MagicMock())
-    ds.Wilson(ds.Gauge.unit(cut), mass=1, precision="half").dslash(ds.Spinor.zeros(cut, 12, "half"))
-
-
-def test_every_kernel_compiles_for_ampere_and_hopper(shim, nvrtc, monkeypatch):
-    device = Cuda(cuda_shim)
-    with cProfile.Profile() as profile:
-        use_every_kernel(device, monkeypatch)
-    traced = {(Path(file).name, name) for file, _, name in pstats.Stats(profile).stats}
-    written = {
-        (file.name, name)
-        for file in Path(ds.__file__).parent.rglob("*.py")
-        for name in re.findall(r"(?m)^def (\w+)\(\s*item: Item", file.read_text())
-    }
-    assert len(written) > 50 and not written - traced
-    sources = {compiled.source for compiled in device.kernels.values()} | {cuda_source.FOLD}
-    jobs = [(source, architecture) for source in sources for architecture in ("sm_80", "sm_90")]
-    with ThreadPoolExecutor(2) as pool:
-        assert all(
-            "registers" in log for log in pool.map(compile_with_nvrtc, *zip(*jobs, strict=True))
-        )
-
-
-@pytest.mark.parametrize("compression", [18, 12])
-@pytest.mark.parametrize("count", [1, 12, 16])
-def test_the_single_precision_dslash_spills_no_registers(shim, nvrtc, count, compression):
-    device = Cuda(cuda_shim)
-    gauge = ds.Gauge.unit(ds.Lattice(DIMS, device))
-    dirac = ds.Wilson(gauge, mass=0, precision="single", compression=compression)
-    dirac.dslash(ds.Spinor.zeros(gauge.lattice, count, "single"))
-    for architecture in ("sm_80", "sm_90"):
-        log = compile_with_nvrtc(list(device.kernels.values())[-1].source, architecture)
-        assert "stencil" in log and " 0 bytes spill stores, 0 bytes spill loads" in log
-
-
-def test_an_iteration_waits_once_and_allocates_nothing(shim):
-    gauge = ds.Gauge.random(ds.Lattice(DIMS, shim))
-    source, seen = ds.Spinor.noise(gauge.lattice, 12), []
-
-    def note(share):
-        seen.append(
-            (cuda_shim.counts.waits, cuda_shim.counts.allocations, cuda_shim.counts.downloaded)
-        )
-
-    ds.solve(ds.Wilson(gauge, kappa=0.22), source, progress=note)
+def steps_of(counted, dirac, source, **options):
+    """By how much the `counted` numbers grow in a typical iteration, and at most."""
+    seen = []
+    ds.solve(dirac, source, progress=lambda share: seen.append(counted()), **options)
     steps = np.diff(seen, axis=0)
-    assert np.median(steps, axis=0).tolist() == [1, 0, 12 * 2 * 8]
-    assert steps[:, 2].max() < 1000  # not even a reliable update brings a field back
+    return np.median(steps, axis=0).tolist(), steps.max(axis=0).tolist()
+
+
+def test_a_bicgstab_step_is_twelve_hops_and_four_kernels_with_one_wait(shim):
+    gauge = ds.Gauge.random(ds.Lattice(DIMS, shim))
+    typical, most = steps_of(
+        lambda: (
+            counts.launches,
+            counts.waits,
+            counts.allocations,
+            counts.uploads,
+            counts.downloaded,
+        ),
+        ds.Wilson(gauge, kappa=0.22),
+        ds.Spinor.noise(gauge.lattice, 12),
+    )
+    assert typical == [16, 1, 0, 0, 12 * 2 * 8]
+    assert most[-1] < 1000  # not even a reliable update brings a field back
+
+
+def test_a_multigrid_iteration_on_the_benchmark_has_few_launches_and_waits(
+    correlators, monkeypatch
+):
+    """Counted on the CPU, which makes the same launches. A GPU waits where sums are read."""
+    seen = dict.fromkeys(["run", "get", "set"], 0)
+    for owner, name in ((Launch, "run"), (PerColumn, "get"), (PerColumn, "set")):
+
+        def counted(*arguments, name=name, method=getattr(owner, name)):
+            seen[name] += 1
+            return method(*arguments)
+
+        monkeypatch.setattr(owner, name, counted)
+    case = correlators["bench_light"]
+    dirac = ds.Wilson(ds.load_gauge(case["gauge"], Cpu(2)), kappa=case["kappa"])
+    source = ds.Spinor.point(dirac.lattice, components=range(4))
+    (launches, waits, uploads), _ = steps_of(
+        lambda: [*seen.values()], dirac, source, solver="multigrid"
+    )
+    assert launches <= 65 and waits <= 4 and not uploads
+
+
+def test_multigrid_keeps_its_matrices_on_the_device(shim):
+    gauge = ds.Gauge.random(ds.Lattice((8, 2, 2, 8), shim))
+    dirac, _ = ds.Wilson(gauge, mass=0.2), gauge.plaquette()
+    before = counts.downloaded
+    ds.Multigrid(dirac, vectors=4, block=(2, 1, 1, 2))
+    assert counts.downloaded - before < 2000
+
+
+def test_a_contraction_makes_three_launches_a_slice_for_any_momenta(shim):
+    prop = ds.Propagator.from_columns(ds.Spinor.noise(ds.Lattice(DIMS, shim), 12))
+    momenta, before = [(n, 1, 0) for n in range(7)], (counts.launches, counts.waits)
+    found = ds.meson(prop, range(16), momenta)
+    assert (counts.launches - before[0], counts.waits - before[1]) == (3 * DIMS[3], 1)
+    assert np.allclose(found[:, 5], ds.meson(prop, range(16), momenta[5:6])[:, 0])
 
 
 def test_device_arrays_go_in_and_out_without_the_host(device, monkeypatch):
@@ -134,16 +91,59 @@ def test_device_arrays_go_in_and_out_without_the_host(device, monkeypatch):
     assert np.array_equal(lattice.device.download(back), array)
 
 
+def test_a_view_at_an_odd_offset_is_read(device):
+    lattice, array = ds.Lattice(DIMS, device), reference.random_spinors(DIMS, 12).astype("c8")
+    view = lattice.device.upload(np.r_[np.complex64(0), array.ravel()])[1:].reshape(array.shape)
+    assert np.array_equal(ds.Spinor.from_array(lattice, view).to_array(), array)
+
+
+def test_a_copy_has_ended_when_it_returns(device):
+    device = ds.Lattice(DIMS, device).device
+    host, target = device.pinned(2**20, np.dtype(float)), device.empty(2**20, np.dtype(float))
+    host[:] = 1
+    device.copy(target, host)
+    host[::-1] = 2
+    assert (device.download(target) == 1).all()
+
+
 def test_copies_back_come_in_bounded_pieces(shim, monkeypatch):
     monkeypatch.setattr(cuda, "_PIECE_BYTES", 1024)
-    device, array, before = Cuda(cuda_shim), np.arange(1000.0), cuda_shim.counts.waits
+    device, array, before = Cuda(cuda_shim), np.arange(1000.0), counts.waits
     assert np.array_equal(device.download(device.upload(array)), array)
-    assert cuda_shim.counts.waits - before == 8
+    assert counts.waits - before == 8
 
 
-def test_the_launch_shape_does_not_change_a_bit(device):
-    psi = ds.Spinor.noise(ds.Lattice((4, 4, 6, 10), device), 12, kind="gaussian")
-    assert len({psi.norm2().tobytes() for _ in range(12)}) == 1
+def test_the_budget_follows_the_memory_that_is_free(shim, monkeypatch):
+    dirac = ds.Wilson(ds.Gauge.random(ds.Lattice(DIMS, shim)), kappa=0.1)
+    monkeypatch.setattr(cuda_shim.card, "taken_by_others", cuda_shim.card.size - 10**9)
+    assert ds.solve(dirac, ds.Spinor.noise(dirac.lattice, 12)).memory == 0.8e9
+
+
+def test_sums_are_right_through_several_levels_of_the_tree(device, monkeypatch):
+    monkeypatch.setattr(cuda, "_SUMMING_WARPS", 1900)  # each warp then takes two tiles
+    psi = ds.Spinor.noise(ds.Lattice((10, 10, 10, 12), device), 12, kind="gaussian")
+    assert len({psi.norm2().tobytes() for _ in range(3)}) == 1
+    assert psi.norm2() == pytest.approx(reference.norms(psi.to_array()) ** 2, rel=1e-13)
+
+
+def test_the_tuners_choice_does_not_change_a_bit(device, monkeypatch):
+    if device == "cpu":
+        pytest.skip("has no tuner")
+
+    def solution(shapes):
+        monkeypatch.setattr(cuda, "shapes", shapes)
+        fresh = Cuda(ds.Lattice(DIMS, device).device.xp)
+        dirac = ds.Wilson(ds.Gauge.random(ds.Lattice(DIMS, fresh)), mass=0.5, csw=1)
+        return ds.solve(dirac, ds.Spinor.noise(dirac.lattice, 12), 1e-6).x.to_array()
+
+    def all_shapes(*given):
+        tried.update(shapes := cuda_tuning.shapes(*given))
+        return shapes[::-1]
+
+    tried = set()
+    monkeypatch.setattr(cuda_tuning, "_FULL_DEVICE", 0)
+    assert np.array_equal(solution(all_shapes), solution(lambda *_: [Shape()]))
+    assert {Form(1, 512), Form(3, 256)} <= {shape.form for shape in tried}
 
 
 def test_cuda_without_cupy_says_so(monkeypatch):

@@ -38,6 +38,20 @@ def test_gpus_their_memory_and_their_usage_are_detected(two_gpus, monkeypatch):
         Node.detect(gpus=2)
 
 
+def test_each_part_of_a_partitioned_card_is_a_gpu(two_gpus, tmp_path, monkeypatch):
+    listing = """GPU 0: NVIDIA A100-SXM4-40GB (UUID: GPU-aa)
+  MIG 3g.20gb     Device  0: (UUID: MIG-c1)
+  MIG 1c.2g.10gb  Device  1: (UUID: MIG-c2)
+GPU 1: NVIDIA A100-SXM4-40GB (UUID: GPU-bb)"""
+    script = tmp_path / "nvidia-smi"
+    script.write_text(
+        script.read_text().replace("case", f'[ "$1" = -L ] && echo "{listing}" && exit\ncase')
+    )
+    assert Node.detect(gpus=3).gpus == ("MIG-c1", "MIG-c2", "GPU-bb")
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "MIG-c2")
+    assert Node.detect(4, 2**31, gpus=1) == Node(Resources(4, 2**31, 1, 9_500_000_000), ("MIG-c2",))
+
+
 def test_tasks_at_the_same_time_get_different_gpus(monkeypatch):
     script = (
         "import json, os, sys; input(); print('dslash-answer', json.dumps({'kind': 'done', "

@@ -16,7 +16,7 @@ from tests import cuda_shim, reference
 from tests.reference import error
 
 WORLD = MPI.COMM_WORLD
-TOLERANCE = {"double": 1e-14, "single": 1e-6, "half": 2e-4}
+TOLERANCE = {"double": 1e-14, "single": 1e-6, "half": 2e-4, "fixed": 2e-3}
 BOUNDARIES = [(1, 1, 1, 1), (-1, 0, np.exp(0.4j), -1), (0, np.exp(1j), -1, 0), (1j, -1, 0, 1j)]
 
 
@@ -51,18 +51,28 @@ def operators(_):
         cases += [
             (12, "half", {"boundary": BOUNDARIES[3], "csw": 1.0}, True),
             (1, "single", {}, False),
+            (12, "fixed", {"boundary": BOUNDARIES[1], "csw": 1.0}, False),
         ]
         compare_operators(tuple(np.multiply(local, grid)), grid, "cpu", cases)
 
 
 def wide_vectors(_):
     for grid in grids((8, 8, 8, 8))[::3]:
-        compare_operators((8, 8, 8, 8), grid, Cpu(1, 512), [(1, "half", {}, False)])
+        compare_operators(
+            (8, 8, 8, 8), grid, Cpu(1, 512), [(1, "half", {}, False), (2, "fixed", {}, True)]
+        )
 
 
 def gpu_code(_):
     cases = [(12, "half", {}, False), (1, "double", {"csw": 1.0}, True)]
     compare_operators((4, 2, 2, 12), (1, 1, 1, WORLD.size), Cuda(cuda_shim), cases)
+    cuda_shim.card.bus = f"0000:{WORLD.rank // 2}"  # each rank sees one card, and two share theirs
+    cuda_shim.card.size = 2**40
+    lattice = ds.Lattice((4, 2, 2, 12), Cuda(cuda_shim))
+    budget = ds.solve(
+        ds.Wilson(ds.Gauge.unit(lattice), mass=9), ds.Spinor.zeros(lattice, 12)
+    ).memory
+    assert budget == pytest.approx(0.8 * 2**40 / 2, rel=1e-3)
 
 
 def correlators(folder):

@@ -48,10 +48,11 @@ def test_many_ranks_equal_one(ranks, checks, folder):
     )
 
 
-def test_gpu_halos_go_through_pinned_memory(shim, tmp_path):
+@pytest.mark.parametrize("aware", "01")
+def test_gpu_halos_go_through_pinned_memory_or_straight_to_mpi(shim, tmp_path, aware):
     script = Path(__file__).with_name("on_ranks.py")
     assert "passed" in output(
-        *mpirun(3), sys.executable, script, tmp_path, "gpu_code", PYDSLASH_CUDA_AWARE_MPI="0"
+        *mpirun(3), sys.executable, script, tmp_path, "gpu_code", PYDSLASH_CUDA_AWARE_MPI=aware
     )
 
 

@@ -7,7 +7,11 @@ import pytest
 
 import pydslash as ds
 from pydslash.kernels.cpu import Cpu
-from pydslash.solvers import choice, gcr
+from pydslash.layout.algebra import mix_spins
+from pydslash.layout.field import Field
+from pydslash.layout.relayout import relayout
+from pydslash.solvers import choice
+from pydslash.solvers.gcr import GCR
 from pydslash.solvers.multigrid.shape import Shape
 from tests import reference
 from tests.commands import mpirun, output
@@ -206,7 +210,20 @@ def test_a_set_up_refuses_other_links_and_actions(gauge, multigrid):
         pickle.dumps(multigrid)
 
 
-def test_a_step_that_would_change_nothing_overshoots():
-    """The last q is orthogonal to r in the first column, and nearly r in the second."""
-    gram, with_r = np.full((2, 1, 1), 4 + 0j), np.array([[0], [1.8j]])
-    assert gcr._step(gram, with_r, np.ones(2))[:, 0] == pytest.approx([0.25, 0.45j], rel=1e-5)
+def test_gcr_overshoots_where_the_least_residual_would_stall():
+    """With S = g5 and as much of each chirality in r, the first q is orthogonal to r."""
+    lattice, g5 = ds.Lattice((2, 2, 2, 2)), ds.gamma(15)
+    b = ds.Spinor.noise(lattice, 4, precision="single")
+    x = ds.Spinor.zeros(lattice, 4, "single").field
+    zs, qs = (Field(x.layout._replace(blocks=n * x.layout.blocks), "single") for n in (4, 5))
+
+    def direction(z, q, r):
+        return lambda: (relayout(z, r), relayout(q, mix_spins(g5, r)))
+
+    solver = GCR(x, zs, qs, 4, direction)
+    relayout(solver.r, b.field)
+    solver.start()
+    assert solver.iterate() == pytest.approx(1.25 * b.norm2(), rel=1e-5)
+    assert (solver.iterate() < 1e-4 * b.norm2()).all()
+    solver.finish()
+    assert error(ds.Spinor(x).to_array(), g5 @ b.to_array()) < 1e-4

@@ -1,4 +1,5 @@
 import functools
+import itertools
 
 import numpy as np
 import pytest
@@ -11,6 +12,7 @@ from tests import reference
 from tests.reference import GAMMA, GAMMA5, colour_times, dagger, error, shift
 
 TOLERANCE = {"double": 1e-13, "single": 1e-6, "half": 2e-4}
+FIXED = 1.5e-3
 TWISTED = (np.exp(0.3j), 0, 1, -1)
 cpu_of_width = functools.cache(lambda bits: Cpu(threads=2, vector_bits=bits))
 
@@ -38,6 +40,53 @@ def check_against_textbook(device, dims, count, precision="double", compression=
 @pytest.mark.parametrize("bits", [128, 256, 512])
 def test_every_vector_width_equals_the_textbook(bits, precision, compression, count):
     check_against_textbook(cpu_of_width(bits), (4, 4, 4, 8), count, precision, compression)
+
+
+@pytest.mark.parametrize(
+    ("dims", "count"), [((4, 4, 4, 8), 1), ((4, 6, 2, 4), 2), ((4, 4, 4, 8), 12)]
+)
+@pytest.mark.parametrize("bits", [128, 256, 512])
+def test_integers_equal_the_textbook_at_every_vector_width(bits, dims, count):
+    action = {"csw": (0.9, 1.3), "anisotropy": (2.5, 0.95), "boundary": (np.exp(0.3j), 0, 2j, -1)}
+    links, dirac = operator(cpu_of_width(bits), dims, precision="fixed", **action)
+    psi = reference.random_spinors(dims, count)
+    assert error(applied(dirac, psi), reference.wilson(links, psi, 0.3, **action)) < FIXED
+
+
+@pytest.mark.parametrize("link", [1, 1j, 3.0])
+def test_no_input_overflows_the_integers(device, link):
+    """Each column's neighbours add up as far as they can: in all spins, or in a single number."""
+    dims, rng = (4, 4, 4, 4), np.random.default_rng(1)
+    links = np.broadcast_to(link * np.eye(3), (4, *dims, 3, 3))
+    psi = np.zeros((12, *dims, 4, 3), complex)
+    for column in range(12):
+        target = rng.choice([1, -1, 1j, 1 + 1j], 4) * (np.arange(4) == column if column < 4 else 1)
+        for mu, sign in itertools.product(range(4), (1, -1)):
+            if column < 8 or mu == column - 8:
+                site = [1, 1, 1, 1]
+                site[3 - mu] += sign
+                term = (
+                    (np.eye(4) - sign * GAMMA[mu])
+                    @ target
+                    * np.conj(link if sign > 0 else np.conj(link))
+                )
+                psi[(column, *site, slice(None), 0)] = term * 10.0 ** (5 * column - 25)
+    _, dirac = operator(device, dims, links, precision="fixed")
+    found = dirac.dslash(ds.Spinor.from_array(dirac.lattice, psi, "fixed")).to_array()
+    expected = reference.dslash(links, psi)
+    assert (reference.norms(found - expected) < FIXED * reference.norms(expected)).all()
+
+
+def test_integers_keep_a_decaying_tail_and_a_nan(device):
+    dims = (2, 2, 2, 32)
+    links, dirac = operator(device, dims, precision="fixed")
+    psi = reference.random_spinors(dims, 12) * 0.2 ** np.arange(32).reshape(32, 1, 1, 1, 1, 1)
+    found, expected = (
+        x.swapaxes(0, 1) for x in (applied(dirac, psi), reference.wilson(links, psi, 0.3))
+    )
+    assert (reference.norms(found - expected) < 2 * FIXED * reference.norms(expected)).all()
+    psi[3, 5, 1, 1, 1, 2, 0] = np.nan
+    assert np.isnan(applied(dirac, psi)).any(axis=(1, 2, 3, 4, 5, 6)).nonzero()[0].tolist() == [3]
 
 
 @pytest.mark.parametrize("count", [1, 12, 16])

@@ -90,7 +90,9 @@ class Cpu(Device):
         sites, blocks = domain.sites, domain.blocks
         groups = 1 if domain.shared else -(-blocks * domain.sources // _GROUP_COLUMNS)
         group = -(-blocks // groups)
-        most = _MOST_SUMS // groups if compiled.sums else len(sites) if domain.shared else _MOST_CHUNKS
+        most = (
+            _MOST_SUMS // groups if compiled.sums else len(sites) if domain.shared else _MOST_CHUNKS
+        )
         chunk = max(-(-_SMALLEST_CHUNK // domain.cost), -(-len(sites) // max(most, 1)))
         chunks = -(-len(sites) // chunk)
         tasks = chunks * -(-blocks // group)

@@ -224,7 +224,9 @@ class _Emitter:
             for p in program.parameters
         ]
         before = [f"const auto {p.name} = a.{p.name};" for p in program.parameters]
-        before += [f"const long long block_{m} = run % bundles * {len(members)} + {m};" for m in members]
+        before += [
+            f"const long long block_{m} = run % bundles * {len(members)} + {m};" for m in members
+        ]
         summing = members if program.sums else ()
         before += [f"double sums_{m}[{program.sums}] = {{}};" for m in summing]
         structure = "".join(f"  {word};\n" for word in (*HEADER, *parameters))

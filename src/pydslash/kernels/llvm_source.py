@@ -20,7 +20,9 @@ from pydslash.kernels.trace import Operation, Type, Value
 ENTRY = "KERNEL_ENTRY"
 HEADER = ("start", "stop", "chunk", "chunks", "blocks", "group", "partial")
 
-_SCALARS = {"f32": "float", "f64": "double", "bool": "i1"} | {f"i{n}": f"i{n}" for n in (16, 32, 64)}
+_SCALARS = {"f32": "float", "f64": "double", "bool": "i1"} | {
+    f"i{n}": f"i{n}" for n in (16, 32, 64)
+}
 _INTEGER = {"div": "udiv", "shr": "lshr", "lt": "icmp slt", "eq": "icmp eq"}
 _FLOAT = {"lt": "fcmp olt", "eq": "fcmp oeq"}
 _INTRINSICS = {"fma": "fmuladd", "abs": "fabs", "sqrt": "sqrt"}
@@ -391,7 +393,9 @@ class _Emitter:
 
     def emit_sum(self, op: Operation) -> None:
         vector, fresh = self.type("f64", True), self.let("icmp eq i64 %site, %site.first")
-        self.prologue.append(f"%sums = alloca [{len(op.operands) * self.program.lanes} x double], align 64")
+        self.prologue.append(
+            f"%sums = alloca [{len(op.operands) * self.program.lanes} x double], align 64"
+        )
         for index, term in enumerate(op.operands):
             pointer = self.sum_pointer(index, "%first.lane")
             before = self.let(f"load {vector}, ptr {pointer}, align 8")
@@ -405,9 +409,13 @@ class _Emitter:
         row = self.let("add i64 %row, %block")
         for index in range(sums):
             lanes = self.program.lanes
-            total = self.let(f"load <{lanes} x double>, ptr {self.sum_pointer(index, '0')}, align 8")
+            total = self.let(
+                f"load <{lanes} x double>, ptr {self.sum_pointer(index, '0')}, align 8"
+            )
             while lanes > sources:
-                a, b = (self.shuffle(f"<{lanes} x double>", total, range(i, lanes, 2)) for i in (0, 1))
+                a, b = (
+                    self.shuffle(f"<{lanes} x double>", total, range(i, lanes, 2)) for i in (0, 1)
+                )
                 lanes //= 2
                 total = self.let(f"fadd <{lanes} x double> {a}, {b}")
             array = f"[{sums} x [{sources} x double]]"

@@ -50,7 +50,9 @@ def split_arguments(arguments: tuple[Any, ...]) -> tuple[Hashable, list[Paramete
     return _replace_parameters(arguments, describe), parameters
 
 
-def record(kernel: Kernel, lanes: int, sublattices: int, arguments: tuple[Any, ...], prefetching: bool) -> Program:
+def record(
+    kernel: Kernel, lanes: int, sublattices: int, arguments: tuple[Any, ...], prefetching: bool
+) -> Program:
     """Run `kernel` on symbols."""
     parameters: list[Parameter] = []
 
@@ -71,7 +73,9 @@ def record(kernel: Kernel, lanes: int, sublattices: int, arguments: tuple[Any, .
         RECORDING.reset(token)
     if not prefetching:
         operations = [op for op in operations if op.name != "prefetch"]
-    return Program(kernel.__name__.strip("_"), lanes, sublattices, parameters, _spread_prefetches(operations))
+    return Program(
+        kernel.__name__.strip("_"), lanes, sublattices, parameters, _spread_prefetches(operations)
+    )
 
 
 def _needed(operations: list[Operation]) -> list[Operation]:

@@ -73,7 +73,9 @@ def weighted_sum(*terms: tuple[Operand, Vector]) -> Vector:
     bound = reduce(add, (v.bound for v in scaled))
     unit, factors = shares([v.unit for v in scaled], bound)
     integers = [
-        reduce(add, (z * factor for z, factor in zip(each, factors, strict=True))).map(Value.settled)
+        reduce(add, (z * factor for z, factor in zip(each, factors, strict=True))).map(
+            Value.settled
+        )
         for each in zip(*(v.integers for v in scaled), strict=True)
     ]
     return Scaled(integers, unit, bound)

@@ -64,7 +64,9 @@ class Storage(NamedTuple):
         if self.precision == "fixed":
             if self.bounded:
                 return Scaled(raw, constant(1 / fixed.ONE, "f32"), constant(1, "f32"))
-            return Scaled(raw, *map(fixed.widened, parts([self.raw(buffer, record, self.size, lane)])))
+            return Scaled(
+                raw, *map(fixed.widened, parts([self.raw(buffer, record, self.size, lane)]))
+            )
         if self.precision != "half":
             return raw
         unit: Operand = 1 / (_LARGEST * 2**16)
@@ -81,7 +83,9 @@ class Storage(NamedTuple):
     ) -> Vector:
         """All numbers of a record, or some; from each lane's own place, or from any `lane`."""
         chosen = range(self.size) if indices is None else indices
-        return self._scaled(buffer, record, [self.raw(buffer, record, i, lane) for i in chosen], lane)
+        return self._scaled(
+            buffer, record, [self.raw(buffer, record, i, lane) for i in chosen], lane
+        )
 
     def load_sum(self, buffer: Buffer, record: Value, a: int, unit: complex, b: int) -> Vector:
         """Number a + `unit` * number b, for a unit of 1, i, -1 or -i, as a vector of one."""

@@ -2,6 +2,7 @@
 
 import importlib.util
 import os
+import re
 import subprocess
 from dataclasses import dataclass
 from typing import Self
@@ -14,6 +15,8 @@ from pydslash.kernels import host
 from pydslash.manager.policy import Resources
 
 _MEMORY_SHARE = 0.9  # the rest is for the system and the worker itself
+_MIG_PART = r"MIG \S*?g\.(\d+)gb.*\(UUID: (MIG-[^)]+)\)"
+_MIG_GIGABYTE = 0.95e9  # profiles round their sizes up
 
 
 def size_in_bytes(name: str, size: float | str) -> int:
@@ -25,19 +28,42 @@ def size_in_bytes(name: str, size: float | str) -> int:
     raise InputError(f'{name} must be a number of bytes or a size like "4 GB", not {size!r}')
 
 
-def _gpus(quantity: str) -> dict[str, float]:
-    """One of nvidia-smi's numbers for each GPU that this process may use, by CUDA's name for it."""
-    query = ["nvidia-smi", f"--query-gpu=index,uuid,{quantity}", "--format=csv,noheader,nounits"]
+def _nvidia_smi(*options: str) -> str:
     try:
-        text = subprocess.run(query, capture_output=True, text=True, timeout=20, check=True).stdout
+        command = ["nvidia-smi", *options]
+        return subprocess.run(
+            command, capture_output=True, text=True, timeout=20, check=True
+        ).stdout
     except (OSError, subprocess.SubprocessError):
-        return {}
-    visible = _visible()
+        return ""
+
+
+def _cards(quantity: str) -> dict[tuple[str, str], float]:
+    """One of nvidia-smi's numbers for each card, by its index and its UUID."""
+    text = _nvidia_smi(f"--query-gpu=index,uuid,{quantity}", "--format=csv,noheader,nounits")
     return {
-        uuid: float(value) if value.isdecimal() else 0.0
+        (index, uuid): float(value) if value.isdecimal() else 0.0
         for index, uuid, value in (line.split(", ") for line in text.splitlines())
-        if visible is None or any(name == index or uuid.startswith(name) for name in visible)
     }
+
+
+def _gpu_bytes() -> dict[str, float]:
+    """The memory of each GPU that this process may use, by CUDA's name for it.
+
+    Each part of a card that MIG has partitioned counts as a GPU. Only its profile tells its size.
+    """
+    visible, found = _visible(), {}
+    listing = re.split(r"(?m)^GPU ", _nvidia_smi("-L"))
+    for (index, uuid), mebibytes in _cards("memory.total").items():
+        entry = next((text for text in listing if uuid in text), "")
+        parts = {name: int(size) * _MIG_GIGABYTE for size, name in re.findall(_MIG_PART, entry)}
+        for name, size in (parts or {uuid: mebibytes * 2**20}).items():
+            if visible is None or any(
+                given == index or uuid.startswith(given) or name.startswith(given)
+                for given in visible
+            ):
+                found[name] = size
+    return found
 
 
 def _visible() -> list[str] | None:
@@ -63,12 +89,12 @@ class Node:
         """What is not given is what the machine, container or batch job allows."""
         if gpus is None and not importlib.util.find_spec("cupy"):
             gpus = 0
-        found = {} if gpus == 0 else _gpus("memory.total")
+        found = {} if gpus == 0 else _gpu_bytes()
         count = len(found) if gpus is None else whole_number("--gpus", gpus)
         names = (list(found) or _visible() or list(map(str, range(count))))[:count]
         if len(names) < count:
             raise InputError(f"--gpus is {count}, but this process may use only {len(names)}")
-        each = int(min((found.get(name, 0) for name in names), default=0) * 2**20)
+        each = int(min((found.get(name, 0) for name in names), default=0))
         if gpu_memory is not None:
             each = size_in_bytes("--gpu-memory", gpu_memory)
         if count and not each:
@@ -85,5 +111,5 @@ class Node:
         return float(sum(mine) / len(mine) / 100)
 
     def gpu_usage(self) -> float:
-        percents = _gpus("utilization.gpu")
+        percents = {uuid: value for (_, uuid), value in _cards("utilization.gpu").items()}
         return sum(percents.get(name, 0) for name in self.gpus) / len(self.gpus) / 100

@@ -1,9 +1,10 @@
 """Sums over time slices with momentum projection, for every contraction. Collective.
 
 A contraction needs many columns at one site, which a field keeps in different lanes and blocks.
-So a part of a slice at a time is regrouped into colour vectors, numbered 4 * column + spin, whose
-lanes hold sites. A small kernel forms densities from those, one for each of its blocks, and each
-density is summed with each plane wave. Spin algebra is left to the host, on the sums.
+So a slice, or on a CPU as much of one as the caches hold, is regrouped into colour vectors, numbered
+4 * column + spin, whose lanes hold sites. A small kernel forms densities from those, one for each of
+its blocks, and one launch sums each density with each plane wave. Spin algebra is left to the host,
+on the sums.
 """
 
 import math
@@ -22,6 +23,8 @@ from pydslash.layout.relayout import load_complex
 from pydslash.layout.spinor import Spinor
 from pydslash.measure.momenta import Momenta, checked_momenta, plane_wave
 from pydslash.measure.propagator import Propagator
+
+_MOST_MOMENTA = 4  # that one item sums a density with
 
 
 class OnSlice(NamedTuple):
@@ -43,10 +46,13 @@ def _regroup(item: Item, out: OnSlice, field: View, places: Buffer, first: Value
         out.store(item, 4 * item.block + spin, vector)
 
 
-def _project(item: Item, densities: OnSlice, wave: Buffer) -> None:
-    item.add_to_sums(
-        parts([densities.load(item, item.block)[0] * load_complex(wave, item.site)[0]])
-    )
+def _project(
+    item: Item, densities: OnSlice, waves: OnSlice, first: Value, sets: Value, width: int
+) -> None:
+    """A block is one density with one set of `width` momenta."""
+    number = item.block // sets
+    (density,), first = densities.load(item, number), first + (item.block - number * sets) * width
+    item.add_to_sums(parts(density * waves.load(item, first + i)[0] for i in range(width)))
 
 
 def slice_sums(
@@ -64,7 +70,8 @@ def slice_sums(
     lattice = spinors[0].lattice
     device, (_, lanes) = lattice.device, lattice.device.lanes(1, "f64")
     whole, times = math.prod(lattice.local_dims[:3]) // lanes, lattice.local_dims[3]
-    pieces = next(n for n in range(-(-whole // device.slab_sites), whole + 1) if whole % n == 0)
+    most = device.slab_sites if device.cache_bytes else whole
+    pieces = next(n for n in range(-(-whole // most), whole + 1) if whole % n == 0)
     sites = whole // pieces
     stride = sites | 1  # vectors a power of two apart would evict each other from the caches
 
@@ -76,26 +83,29 @@ def slice_sums(
         return Domain(range(sites), blocks, sublattices=lanes, shared=True)
 
     vectors = {psi: room(4 * len(psi), 3) for psi in set(spinors)}
-    densities, wave = room(count, 1), device.allocate(sites, Records("f64", 2, lanes))
+    densities, sets = room(count, 1), -(-len(momenta) // _MOST_MOMENTA)
     contract = device.bind(kernel, over(count), densities, *map(vectors.get, spinors), *tables)
-    project = device.bind(_project, over(count), densities, wave)
-    phases = np.array([plane_wave(lattice, n, origin).reshape(-1, lanes) for n in momenta])
-    waves = device.upload(
-        np.stack([phases.real, phases.imag], axis=2).reshape(len(momenta), pieces, -1)
-    )
-    sums = device.xp.zeros((times, len(momenta), count, 2, 1))
-    for t, piece in np.ndindex(times, pieces):
-        first = argument(t * whole + piece * sites)
-        for psi, out in vectors.items():
-            places = Buffer(psi.field.layout.geometry.places.array, Records("i32", 1, lanes))
-            device.bind(_regroup, over(len(psi)), out, psi.field, places, first).run()
-        contract.run()
-        for index in range(len(momenta)):
-            wave.array[: waves.shape[2]] = waves[index, piece]
+    width = -(-len(momenta) // sets)
+    phases = np.zeros((pieces, sets * width, sites, lanes), complex)
+    for index, n in enumerate(momenta):
+        phases[:, index] = plane_wave(lattice, n, origin).reshape(pieces, sites, lanes)
+    table = np.stack([phases.real, phases.imag], axis=-2)
+    waves = OnSlice(device.table(table, Records("f64", 2, lanes, private=True)), argument(sites))
+    sums = device.xp.zeros((times, count * sets, 2 * width, 1))
+    for piece in range(pieces):
+        choice = argument(piece * sets * width), argument(sets), width
+        project = device.bind(_project, over(count * sets), densities, waves, *choice)
+        for t in range(times):
+            first = argument(t * whole + piece * sites)
+            for psi, out in vectors.items():
+                places = Buffer(psi.field.layout.geometry.places.array, Records("i32", 1, lanes))
+                device.bind(_regroup, over(len(psi)), out, psi.field, places, first).run()
+            contract.run()
             project.run()
-            sums[t, index] += project.totals
+            sums[t] += project.totals
+    found = device.download(sums).reshape(times, count, -1).view(complex)[..., : len(momenta)]
     total = np.zeros((count, len(momenta), lattice.dims[3]), complex)
-    total[..., lattice.box()[0]] = (device.download(sums)[..., 0] @ [1, 1j]).T
+    total[..., lattice.box()[0]] = np.moveaxis(found, 0, -1)
     return lattice.ranks.sum(total)
 
 

@@ -15,6 +15,7 @@ _COLOURS = {
     "double": "#0072B2",
     "single": "#D55E00",
     "half": "#009E73",
+    "fixed": "#CC79A7",
 }  # safe for colour blindness
 _MARKERS = "os^Dv<>ph*"
 

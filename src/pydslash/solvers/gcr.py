@@ -40,7 +40,9 @@ def _add_stack(
         stack.buffer.request(stack.record(here.block, item.site + 1))
         (weight,) = from_parts(numbers_of(weights, here))
         numbers = stack.storage.load(stack.buffer, stack.record(here.block, item.site))
-        return parts(z.map(Value.settled) for z in axpy(weight.to("f32"), numbers, from_parts(total)))
+        return parts(
+            z.map(Value.settled) for z in axpy(weight.to("f32"), numbers, from_parts(total))
+        )
 
     start = parts(out.load(item)) if add else [constant(0, "f32")] * (2 * out.storage.size)
     out.store(item, from_parts(loop(count, add_one, start)))
@@ -77,7 +79,9 @@ def _step(
     scale = 1 / (maximum(q2 * (1 + _RIDGE) - norm2(along), q2 * _RIDGE) + _TINY).sqrt()
     zero = constant(0, "f64")
     unit = [Complex(select(k.equals(j), 1, zero), zero) for j in range(length)]
-    newest = [z * scale for z in reduce(lambda y, i: axpy(-along[i], basis[i], y), range(length), unit)]
+    newest = [
+        z * scale for z in reduce(lambda y, i: axpy(-along[i], basis[i], y), range(length), unit)
+    ]
     best = (with_r.conjugate() - inner(along, pending)) * scale
     size = norm2([best]).sqrt()
     lacking = maximum(_LEAST_STEP * r2.sqrt() - size, 0)
@@ -89,7 +93,10 @@ def _step(
         coefficients.store(of(j).block, parts([old + z]))
         changes.store(of(j).block, parts([-z]))
     squares.store(item.block, [abs(r2 - norm2([*pending, best]) + lacking * lacking), r2])
-    basis = [[a.where(k.equals(i), b) for a, b in zip(newest, e, strict=True)] for i, e in enumerate(basis)]
+    basis = [
+        [a.where(k.equals(i), b) for a, b in zip(newest, e, strict=True)]
+        for i, e in enumerate(basis)
+    ]
     state.store(item.block, parts([*(z for e in basis for z in e), *(-excess * z for z in unit)]))
 
 
@@ -116,7 +123,9 @@ class GCR:
     def _add(self, to_x: bool, count: int, add: bool) -> None:
         """Bring x or r up to date, from the first `count` directions."""
         if (key := (to_x, count, add)) not in self._sums:
-            out, stack = (self.x, self.zs) if to_x else (self.r, self.qs.narrowed(self.blocks, self.blocks))
+            out, stack = (
+                (self.x, self.zs) if to_x else (self.r, self.qs.narrowed(self.blocks, self.blocks))
+            )
             weights = self.coefficients if to_x else self.changes
             arguments = stack, weights, argument(self.blocks), argument(count), add
             self._sums[key] = out.bind(_add_stack, out, *arguments).run

@@ -11,7 +11,6 @@ from pydslash.errors import ConvergenceError, InputError, SetupError
 from pydslash.layout.algebra import sizes
 from pydslash.layout.field import Field
 from pydslash.layout.relayout import relayout
-from pydslash.layout.storage import PRECISIONS
 from pydslash.solvers.bicgstab import BiCGStab
 from pydslash.solvers.cg import CG
 from pydslash.solvers.choice import Race
@@ -46,14 +45,14 @@ def _stages(dirac: Wilson, options: Options) -> list[Stage]:
         # On nearly free fields, the rounding of 16 bits spoils a light quark's few low modes.
         delicate = roughness < 0.01 and action.mass < 0.05
         precision = "single" if solver == "cg" or delicate else "half"
-    rising = PRECISIONS[PRECISIONS.index(precision) :: -1]
+    floats = ["double"] if precision == "double" else ["single", "double"]
     if solver == "cg":
-        return [Stage(CG, each) for each in rising]
+        return [Stage(CG, each) for each in dict.fromkeys([precision, *floats])]
     # The polynomial assumes a usual spectrum, so only the first attempt relies on it.
     stages = [Stage(BiCGStab, precision, _DEGREE if 0.5 < action.spatial_weight < 2 else 1)]
-    stages += [Stage(BiCGStab, each, degree=1) for each in rising if each != "half"]
+    stages += [Stage(BiCGStab, each, degree=1) for each in floats]
     if solver == "auto":  # what BiCGStab cannot do in single precision, it seldom can in double
-        stages = stages[:2] + [Stage(CG, each) for each in rising if each != "half"]
+        stages = stages[:2] + [Stage(CG, each) for each in floats]
     return stages
 
 

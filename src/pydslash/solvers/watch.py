@@ -8,7 +8,7 @@ DIVERGED = "the iteration diverged"
 OUTPACED = "multigrid promised to be faster"
 
 # How far the iterated residual may fall from its peak before rounding makes it untrustworthy.
-_TRUSTED_DROP = {"half": 1e-2, "single": 1e-4, "double": 1e-12}
+_TRUSTED_DROP = {"fixed": 3e-2, "half": 1e-2, "single": 1e-4, "double": 1e-12}
 _DIVERGENCE = 1e7
 _STRIKES = 3
 # A residual must fall by a factor within so many iterations, or within a share of those so far.

@@ -64,8 +64,8 @@ def link_storage(links: Links, count: int, precision: str, compression: Compress
     precision = Storage.on(links.lattice.device, precision, 9).precision
     if precision == "fixed":  # rebuilding a row would cost a rounding, and more time than it saves
         return Storage(precision, 9, bounded=True)
-    # On a CPU, unpacking a link pays only if it comes from memory and serves few columns.
-    packs = not on_cpu or (count <= _FEW_COLUMNS and links.lattice.local_volume > _CACHED_SITES)
+    # Unpacking a link pays only if it comes from memory and serves few columns.
+    packs = count <= _FEW_COLUMNS and (not on_cpu or links.lattice.local_volume > _CACHED_SITES)
     if compression == "auto":
         exact = links.quality.third_row <= _WORKING_PRECISION[precision]
         compression = 12 if exact and packs else 18

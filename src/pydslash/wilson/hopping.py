@@ -71,7 +71,13 @@ class Hopping:
         )
 
     def one_leg(
-        self, source: Field, parity: int, leg: int, sites: np.ndarray, finish: Finish, *arguments: Any
+        self,
+        source: Field,
+        parity: int,
+        leg: int,
+        sites: np.ndarray,
+        finish: Finish,
+        *arguments: Any,
     ) -> list[Launch | Step]:
         """As `steps`, for one leg's term in floats, on these stored `sites` of `parity`."""
         layout, legs = source.layout, self._legs(source, adjoint=False, in_floats=True)
@@ -82,7 +88,10 @@ class Hopping:
             steps += [halos.exchange.start, halos.exchange.finish]
             legs = halos.reaching(legs)
         table = self.lattice.device.table(sites, Records("i32"))
-        return [*steps, layout.bind(one_leg, range(len(sites)), legs, leg, table, finish, arguments)]
+        return [
+            *steps,
+            layout.bind(one_leg, range(len(sites)), legs, leg, table, finish, arguments),
+        ]
 
     def steps(
         self,

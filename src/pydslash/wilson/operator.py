@@ -18,7 +18,13 @@ from pydslash.layout.fixed import weighted_sum
 from pydslash.layout.spinor import Spinor, check_spinor
 from pydslash.layout.storage import checked_precision
 from pydslash.wilson.action import Action, Pair
-from pydslash.wilson.diagonal import Diagonal, Uniform, clover_term, diagonal_precision, site_diagonal
+from pydslash.wilson.diagonal import (
+    Diagonal,
+    Uniform,
+    clover_term,
+    diagonal_precision,
+    site_diagonal,
+)
 from pydslash.wilson.hop_links import Compression
 from pydslash.wilson.hopping import Hopping
 from pydslash.wilson.open_boundary import clear_boundaries, diagonal_by_slice, interior_links

@@ -217,7 +217,9 @@ class _Hop:
                     total + term if self.shares else total.plus(0.5, term)
                     for total, term in ((b, change), (f, -change))
                 )
-                forward[spin, colour], backward[spin, colour] = (z.map(Value.settled) for z in (f, b))
+                forward[spin, colour], backward[spin, colour] = (
+                    z.map(Value.settled) for z in (f, b)
+                )
             self.add_leg(forward, 2 * nu, spins)
             self.add_leg(backward, 2 * nu + 1, spins)
             if nu in (1, 2) and self.legs.spatial_weight is not None and not self.shares:

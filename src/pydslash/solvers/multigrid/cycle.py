@@ -57,7 +57,11 @@ def _coarse_solve(
 ) -> Steps:
     """x ~ M^-1 b on all sites of the first of these levels."""
     level, lattice = levels[0], levels[0].grid.lattice
-    if not transfers and lattice.ranks.size == 1 and lattice.volume * level.grid.order <= DIRECT_ORDER:
+    if (
+        not transfers
+        and lattice.ranks.size == 1
+        and lattice.volume * level.grid.order <= DIRECT_ORDER
+    ):
         return level.solution(x, b)
     degree = _MIDDLE_DEGREE if transfers else _COARSEST_DEGREE
     solver = preconditioned(level, levels[1:], transfers, x.on(ODD), degree)

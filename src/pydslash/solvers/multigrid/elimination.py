@@ -30,7 +30,9 @@ def _affine(item: Item, out: Columns, matrix: Columns | None, size: Value, *chan
     out.store(item, item.block, changed.where(_on_diagonal(item, out, size), entry))
 
 
-def shifted(grid: Grid, size: int, matrix: Columns | None, shift: float, factor: float = 1.0) -> Field:
+def shifted(
+    grid: Grid, size: int, matrix: Columns | None, shift: float, factor: float = 1.0
+) -> Field:
     """`matrix` of `size` columns, or zero, with `factor` * entry + `shift` on the diagonal."""
     result = grid.field(size)
     arguments = Columns.of(grid, result), matrix, argument(size), factor, shift
@@ -62,7 +64,9 @@ def _eliminated(grid: Grid, size: int, matrix: Columns, root: bool) -> Field:
     new = grid.field(size), grid.field(size)
     for k in range(size):
         pairs = (tuple(Columns.of(grid, field) for field in pair) for pair in (new, old))
-        grid.lattice.device.bind(_eliminate, each_column(grid, size), *pairs, size, argument(k), root).run()
+        grid.lattice.device.bind(
+            _eliminate, each_column(grid, size), *pairs, size, argument(k), root
+        ).run()
         old, new = new, old
     return old[1]
 
@@ -79,7 +83,13 @@ def inverse_root(grid: Grid, gram: Field) -> Field:
 
 def _defect(item: Item, matrix: Columns, size: Value) -> None:
     entry = matrix.load(item, item.block)
-    square = norm2([Complex(entry.re - select(_on_diagonal(item, matrix, size), constant(1, "f32"), 0), entry.im)])
+    square = norm2(
+        [
+            Complex(
+                entry.re - select(_on_diagonal(item, matrix, size), constant(1, "f32"), 0), entry.im
+            )
+        ]
+    )
     item.add_to_sums([square * square])
 
 

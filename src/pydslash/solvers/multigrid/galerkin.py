@@ -34,7 +34,10 @@ def _complete(
 def _probed(level: Level, transfers: list[Transfer]) -> list[Field]:
     """From even to odd sites, the matrices of each leg and of all legs together; then those of A."""
     grid, count = transfers[0].coarse, transfers[0].vectors
-    unit, results = shifted(grid, grid.order, None, 1.0), [grid.field(grid.order) for _ in range(10)]
+    unit, results = (
+        shifted(grid, grid.order, None, 1.0),
+        [grid.field(grid.order) for _ in range(10)],
+    )
     faces = [*map(transfers[ODD].face, range(8)), None]
     for first, parity in itertools.product((0, count), (EVEN, ODD)):
         *hops, diagonal = (result.narrowed(count, first) for result in results)
@@ -48,7 +51,9 @@ def _probed(level: Level, transfers: list[Transfer]) -> list[Field]:
             image = level.grid.field(count, ODD)
             for leg, (result, face) in enumerate(zip(hops, faces, strict=True)):
                 hop = level.legs(image, source, None if face is None else (leg, face))
-                Pass(source.layout, [*hop, *transfers[ODD].restriction(result, image, sites=face)])()
+                Pass(
+                    source.layout, [*hop, *transfers[ODD].restriction(result, image, sites=face)]
+                )()
     return results
 
 

@@ -55,7 +55,13 @@ class Level(ABC):
         """out = A Y source, or one leg's part of that."""
 
     def relax(
-        self, out: Field, source: Field, even: Field, weight: float, *terms: Term, precise: bool = False
+        self,
+        out: Field,
+        source: Field,
+        even: Field,
+        weight: float,
+        *terms: Term,
+        precise: bool = False,
     ) -> Steps:
         """out = weight Y Y source + terms, on the odd sites. `even` is scratch."""
         inward = self.hop(even, source, 1.0, precise=precise)
@@ -97,7 +103,9 @@ class FineLevel(Level):
         if isinstance(inverse, Uniform):
             inverse, weight = None, weight * inverse.value
         finish = _affine, _written(out, terms), inverse, -weight / 2, terms
-        return dirac.hopping.steps(source, out.parity, *finish, adjoint=dirac.adjoint, in_floats=precise)
+        return dirac.hopping.steps(
+            source, out.parity, *finish, adjoint=dirac.adjoint, in_floats=precise
+        )
 
     def diagonal(self, out: Field, source: Field, inverted: bool = False) -> Steps:
         diagonal = self.dirac.diagonal(source, inverted)
@@ -132,7 +140,9 @@ class CoarseLevel(Level):
         return hops
 
     def _reach(self, parity: int | None, count: int, hops: bool) -> Reach:
-        key = (parity, count, hops) if hops and self.grid.lattice.ranks.size > 1 else (None, 0, hops)
+        key = (
+            (parity, count, hops) if hops and self.grid.lattice.ranks.size > 1 else (None, 0, hops)
+        )
         if key not in self._reaches:
             self._reaches[key] = Reach(self.grid, *key)
         return self._reaches[key]
@@ -147,7 +157,10 @@ class CoarseLevel(Level):
         if leg is not None:
             terms = terms._replace(first=argument(leg), count=argument(1))
         target = Columns.of(self.grid, out)
-        return [*steps, product(self.grid, out.parity, count, target, matrices, columns, terms, *finish)]
+        return [
+            *steps,
+            product(self.grid, out.parity, count, target, matrices, columns, terms, *finish),
+        ]
 
     def hop(
         self, out: Field, source: Field, weight: float, *terms: Term, precise: bool = False

@@ -35,7 +35,9 @@ class Reach:
             if whole.faces:
                 self._add_other_ranks(table, parity, count)
         legs = argument(table.shape[1])
-        self.terms = Terms(grid.lattice.device.table(table, Records("i32")), legs, argument(0), legs)
+        self.terms = Terms(
+            grid.lattice.device.table(table, Records("i32")), legs, argument(0), legs
+        )
 
     def _add_other_ranks(self, table: np.ndarray, parity: int | None, count: int) -> None:
         lattice, whole = self.grid.lattice, self.grid.lattice.geometry(1)

@@ -107,7 +107,10 @@ class Multigrid:
         """The first is rearranged if fields of another number of columns have another geometry."""
         fine, coarse = self.transfers[0].fine, self.transfers[0].coarse
         if fine.geometry is not grid.geometry:
-            vectors, unit = fine.field(self.shape.vectors, ODD), shifted(coarse, self.shape.vectors, None, 1.0)
+            vectors, unit = (
+                fine.field(self.shape.vectors, ODD),
+                shifted(coarse, self.shape.vectors, None, 1.0),
+            )
             Pass(vectors.layout, self.transfers.pop(0).prolongation(vectors, unit))()
             self.transfers.insert(0, Transfer(grid, coarse, ODD))
             self.transfers[0].fill(vectors)

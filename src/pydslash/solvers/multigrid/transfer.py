@@ -185,7 +185,12 @@ class Transfer:
         steps = zip(coordinates, extents, counts, strides_of(counts), strict=True)
         aggregates = sum(x * count // extent * stride for x, extent, count, stride in steps)
         # Each lane's first chirality, and the lexical number of its first coarse number.
-        lower = np.arange(aggregates.size).reshape(-1, lanes) // (fine.order // 2) % 2 * (fine.size == 1)
+        lower = (
+            np.arange(aggregates.size).reshape(-1, lanes)
+            // (fine.order // 2)
+            % 2
+            * (fine.size == 1)
+        )
         firsts = (2 * aggregates + lower) * self.vectors
         # Lanes are translations by whole aggregates, so the outermost lanes decide the others.
         keys = firsts[:, 0].astype(np.int64) * 2 + lower[:, -1]
@@ -212,7 +217,9 @@ class Transfer:
         columns = starts + ways, -((ways - lengths) // self.ways), np.arange(self.parts)[:, None]
         rows = np.stack(np.broadcast_arrays(*columns), axis=-1)
         padded = np.concatenate([positions, self._positions[-1:]])
-        return self.device.table(rows, Records("i32", 3)), self.device.table(padded, Records("i32", 4))
+        return self.device.table(rows, Records("i32", 3)), self.device.table(
+            padded, Records("i32", 4)
+        )
 
     def face(self, leg: int) -> np.ndarray:
         """The stored sites from which a leg leaves the aggregate."""
@@ -259,9 +266,14 @@ class Transfer:
 
     def prolongation(self, fine: Field, coarse: Field, sign: float = 1.0) -> list[Launch]:
         """fine = P coarse."""
-        slots, domain = self._slot_field(fine, 1), self._domain(len(self._positions), fine, self.parts)
+        slots, domain = (
+            self._slot_field(fine, 1),
+            self._domain(len(self._positions), fine, self.parts),
+        )
         arguments = fine, self.basis, self.positions, slots, fine.layout.blocks
         return [
-            slots.layout.bind(_spread, slots.sites[:-2], slots, coarse, self.targets, self.vectors, sign),
+            slots.layout.bind(
+                _spread, slots.sites[:-2], slots, coarse, self.targets, self.vectors, sign
+            ),
             self.device.bind(_prolong, domain, *arguments),
         ]
