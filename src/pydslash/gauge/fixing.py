@@ -121,4 +121,6 @@ def fix_gauge(
             done += 1
     for mu in range(4):
         layout.bind(_transform, sites(), links, g, argument(mu)).run()
-    return Gauge(links.finish(), fixing=Fixing(condition, residual, done))
+    fixed = links.finish()
+    identity = gauge.identity and gauge.identity._replace(gauge=fixed.quality.signed_sums)
+    return Gauge(fixed, fixing=Fixing(condition, residual, done), identity=identity)

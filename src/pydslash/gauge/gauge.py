@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from pydslash.io.writer import choose_writer, write_links
 from pydslash.kernels.buffer import Array
 from pydslash.kernels.complex import axpy, inner, normalised, parts, third_row
 from pydslash.kernels.trace import Item, Value, argument
+from pydslash.layout.identity import Identity
 from pydslash.layout.lattice import Lattice
 from pydslash.layout.links import Axis, Links, LinkView
 from pydslash.layout.noise import Generator, Stream
@@ -65,7 +66,9 @@ class Gauge:
         *,
         fixing: Fixing | None = None,
         sweeps: int | None = None,
+        identity: Identity | Literal["own"] | None = "own",
     ) -> None:
+        self._identity = identity
         self.links, self.lattice = links, links.lattice
         self.origin, self.fixing, self.sweeps = origin, fixing, sweeps
 
@@ -104,7 +107,7 @@ class Gauge:
         links.fill_margin()
         if not np.isfinite(links.quality.largest):
             raise InputError("the links hold NaN or infinity")
-        return cls(links)
+        return cls(links, identity=None)
 
     def local_array(self, on_device: bool = False) -> Array:
         """This rank's box of `to_array()`; on a GPU and with `on_device`, as a CuPy array."""
@@ -130,6 +133,14 @@ class Gauge:
         """
         file = Path(path).expanduser()
         write_links(file, self.links, *choose_writer(file, format, bits), overwrite)
+
+    @property
+    def identity(self) -> Identity | None:
+        """Which configuration this is, and in which gauge. It is None for links from an array.
+
+        Smeared links have that of the links that they were made from.
+        """
+        return self.links.identity if self._identity == "own" else self._identity
 
     @property
     def open_boundary(self) -> bool:

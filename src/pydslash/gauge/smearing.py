@@ -129,7 +129,8 @@ def _smeared(gauge: Gauge, steps: int, spatial: bool, kernel: Kernel, *arguments
             work += new.renewal(mu)
         Pass(layout, work)()
         old, new = new, old
-    return Gauge(old.finish(), fixing=gauge.fixing)  # smearing is covariant
+    # Smearing is covariant, so the links stay in their gauge.
+    return Gauge(old.finish(), fixing=gauge.fixing, identity=gauge.identity)
 
 
 def _from_0_to_1(name: str, value: float) -> float:

@@ -7,6 +7,7 @@ every link of a plaquette or a clover leaf by fixed strides, on one rank or many
 from __future__ import annotations
 
 import math
+import weakref
 from collections.abc import Hashable, Sequence
 from functools import cached_property, reduce
 from typing import Any, NamedTuple
@@ -31,6 +32,7 @@ from pydslash.kernels.trace import Item, Value, argument, maximum, select
 from pydslash.layout.columns import Pass
 from pydslash.layout.field import Layout
 from pydslash.layout.geometry import Geometry, strides_of
+from pydslash.layout.identity import SUMS, Identity
 from pydslash.layout.lattice import Lattice, check_lattice
 from pydslash.layout.memory import require_room
 from pydslash.layout.relayout import complex_buffer, load_complex
@@ -78,6 +80,7 @@ class Quality(NamedTuple):
     largest: float
     trace: float  # the mean of Re tr U / 3
     open_boundary: bool  # whether the last time links are all zero, which is then no defect
+    signed_sums: tuple[float, ...]  # the part of the identity that depends on the gauge
 
     @property
     def defect(self) -> float:
@@ -85,12 +88,24 @@ class Quality(NamedTuple):
         return max(self.unitarity, self.third_row)
 
 
-def _plaquette(item: Item, links: LinkView, mu: Axis, nu: Axis) -> None:
+class _Signs(NamedTuple):
+    """Inside a kernel, the identity's signs for each lane's site, in one plane or direction."""
+
+    bits: Buffer
+    first: Value
+
+    def times(self, item: Item, terms: Sequence[Value]) -> list[Value]:
+        bits = self.bits.load(item.site) >> self.first.to("i32")
+        return [select((bits & 1 << n).equals(0), term, -term) for n, term in enumerate(terms)]
+
+
+def _plaquette(item: Item, links: LinkView, signs: _Signs, mu: Axis, nu: Axis) -> None:
     one, other = links.path(item, [(mu, 1), (nu, 1)]), links.path(item, [(nu, 1), (mu, 1)])
-    item.add_to_sums([inner(flat(other), flat(one)).re])
+    trace = inner(flat(other), flat(one)).re
+    item.add_to_sums([trace, *signs.times(item, [trace] * SUMS)])
 
 
-def _quality(item: Item, links: LinkView, axis: Axis, defects: Buffer) -> None:
+def _quality(item: Item, links: LinkView, signs: _Signs, axis: Axis, defects: Buffer) -> None:
     a, b, c = link = links.link(item, axis)
     unitarity = [norm2(a) - 1, norm2(b) - 1, *parts([inner(a, b)])]
     third = parts(x - y for x, y in zip(c, third_row(a, b), strict=True))
@@ -100,7 +115,9 @@ def _quality(item: Item, links: LinkView, axis: Axis, defects: Buffer) -> None:
     # A zero link's defect of 1 is kept apart, to be counted.
     zero = select(worst[2].equals(0), worst[0], 0)
     defects.store(item.site, [worst[0] - zero, *worst[1:], zero])
-    item.add_to_sums([a[0].re + b[1].re + c[2].re])
+    # Entries off the diagonal also notice a transformation that is the same on every site.
+    entries = signs.times(item, [a[0].re, a[1].im, a[2].re, b[2].im])
+    item.add_to_sums([a[0].re + b[1].re + c[2].re, *entries])
 
 
 def _set_slice(
@@ -110,6 +127,23 @@ def _set_slice(
     if len(link) == 6:
         link += third_row(link[:3], link[3:])
     links.store(item.block * stride + start + positions.load(item.site), parts(link))
+
+
+_SIGN_BITS: weakref.WeakKeyDictionary[Geometry, Buffer] = weakref.WeakKeyDictionary()
+
+
+def _sign_bits(lattice: Lattice, geometry: Geometry) -> Buffer:
+    """For each site, a hash of its global number: xor-shifts and odd factors in turn."""
+    if geometry not in _SIGN_BITS:
+        strides = strides_of(lattice.dims)
+        numbers = sum(map(np.multiply, lattice.local_coordinates(), strides))
+        bits = np.ravel(numbers).astype(np.uint32) + 1
+        for factor in (0x9E3779B1, 0x85EBCA77, 0xC2B2AE3D):
+            bits *= factor
+            bits ^= bits >> 15
+        stored = bits.view(np.int32)[geometry.index(strides_of(lattice.local_dims))]
+        _SIGN_BITS[geometry] = geometry.site_table(stored)
+    return _SIGN_BITS[geometry]
 
 
 class Links:
@@ -169,26 +203,39 @@ class Links:
             self._views[geometry] = LinkView(complex_buffer(self.array, 9), positions)
         return self._views[geometry]
 
-    def _mean(self, kernel: Kernel, cases: Sequence[tuple[Any, ...]]) -> float:
-        """The mean over sites, cases and colours of what a kernel sums."""
+    def _sums(
+        self, kernel: Kernel, cases: Sequence[tuple[Any, ...]]
+    ) -> tuple[float, tuple[float, ...]]:
+        """A kernel's mean over sites, cases and colours, and its sums with the identity's signs."""
         layout, geometry = self.layout, self.layout.geometry
+        view, bits = self.view(geometry), _sign_bits(self.lattice, geometry)
         launches = [
-            layout.bind(kernel, geometry.sites(), self.view(geometry), *case) for case in cases
+            layout.bind(kernel, geometry.sites(), view, _Signs(bits, argument(SUMS * n)), *case)
+            for n, case in enumerate(cases)
         ]
-        return float(Pass(layout, launches)().sums.get()[0, 0]) / (
-            3 * len(cases) * self.lattice.volume
-        )
+        total, *signed = Pass(layout, launches)().sums.get()[:, 0].tolist()
+        terms = 3 * len(cases) * self.lattice.volume
+        return total / terms, tuple(each / math.sqrt(3 * terms) for each in signed)
 
     @cached_property
+    def _plaquettes(self) -> tuple[float, tuple[float, ...]]:
+        return self._sums(_plaquette, [(self.axis(mu), self.axis(nu)) for mu, nu in PLANES])
+
+    @property
     def plaquette(self) -> float:
-        return self._mean(_plaquette, [(self.axis(mu), self.axis(nu)) for mu, nu in PLANES])
+        return self._plaquettes[0]
+
+    @property
+    def identity(self) -> Identity:
+        """That of these very links, whatever they were made from."""
+        return Identity(self._plaquettes[1], self.quality.signed_sums)
 
     @cached_property
     def quality(self) -> Quality:
         lattice, device, geometry = self.lattice, self.lattice.device, self.layout.geometry
         defects = device.xp.empty((4, 2 * geometry.size, 4, geometry.sublattices))
         records = Records("f64", 4, geometry.sublattices)
-        trace = self._mean(
+        trace, signed_sums = self._sums(
             _quality, [(self.axis(mu), Buffer(defects[mu], records)) for mu in range(4)]
         )
         mine = [float(defects[:, :, kind].max()) for kind in range(3)]
@@ -198,7 +245,7 @@ class Links:
         open_boundary = zeros > 0 and self._last_time_links_vanish()
         if zeros > open_boundary * math.prod(lattice.dims[:3]):
             unitarity = max(unitarity, 1.0)
-        return Quality(unitarity, third, largest, trace, open_boundary)
+        return Quality(unitarity, third, largest, trace, open_boundary, signed_sums)
 
     def _last_time_links_vanish(self) -> bool:
         lattice = self.lattice
