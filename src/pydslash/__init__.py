@@ -10,6 +10,7 @@ import importlib
 from pathlib import Path
 from typing import Any
 
+from pydslash.errors import check_platform
 from pydslash.parallel.launcher import end_job_on_errors
 
 # The stub lists the public names. Each is imported on first use, so that `dslash --help` need not
@@ -26,7 +27,11 @@ __all__ = sorted(name for name, home in _HOMES.items() if not home.startswith("p
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'pydslash' has no attribute {name!r}")
-    return getattr(importlib.import_module(_HOMES[name]), name)
+    try:
+        return getattr(importlib.import_module(_HOMES[name]), name)
+    except ImportError:
+        check_platform()
+        raise
 
 
 def __dir__() -> list[str]:

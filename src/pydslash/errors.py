@@ -3,6 +3,7 @@
 import cmath
 import numbers
 import os
+import sys
 from collections.abc import Collection, Iterable
 from pathlib import Path
 from typing import Any, TypeVar
@@ -57,6 +58,13 @@ class ConvergenceError(DslashError):
         return (
             f"the solve did not converge for column{'s' * (len(self.columns) > 1)} {names} "
             f"(largest true residual {max(self.residuals):.1e}): {self.cause}"
+        )
+
+
+def check_platform() -> None:
+    if sys.platform == "win32":
+        raise DeviceError(
+            "pydslash computes on Linux and macOS; on Windows, install it under WSL 2"
         )
 
 

@@ -58,7 +58,8 @@ def doctor(as_json: options.Json = False) -> None:
     failed = False
     for device in DEVICES:
         try:
-            lattice = ds.Lattice((4, 4, 4, 4 * ranks_of().size), device)
+            # Large enough for threads, which a smaller one would leave untried.
+            lattice = ds.Lattice((4, 4, 8, 8 * ranks_of().size), device)
         except ds.DeviceError as error:
             facts[device] = f"not available: {error}"
             continue

@@ -7,6 +7,8 @@ from pathlib import Path
 import llvmlite.binding as llvm
 
 _USUAL_CACHE = 32 * 2**20
+_NO_QUOTA = ("max", "-1")
+_ROOT = Path("/")
 
 
 @cache
@@ -29,7 +31,9 @@ def cores() -> set[int]:
 def core_quota() -> int:
     """The cores' worth of time that the machine or container grants."""
     limits = [text.split() for text in _control_group("cpu.max")]
-    quotas = [-(-int(quota) // int(period)) for quota, period in limits if quota != "max"]
+    version_1 = (_control_group(f"cpu.cfs_{name}_us", "cpu") for name in ("quota", "period"))
+    limits += [[quota.strip(), period] for quota, period in zip(*version_1, strict=True)]
+    quotas = [-(-int(quota) // int(period)) for quota, period in limits if quota not in _NO_QUOTA]
     return min([os.cpu_count() or 1, *quotas])
 
 
@@ -52,17 +56,21 @@ def memory() -> int:
 
 
 def _control_group(name: str, controller: str = "") -> list[str]:
-    """A setting of this process's control group and of the groups above it."""
-    listing = Path("/proc/self/cgroup")
+    """A setting of this process's control group and of the groups above it.
+
+    Version 2 has no `controller`. In version 1, several may share a hierarchy, as "cpu,cpuacct".
+    """
+    listing = _ROOT / "proc/self/cgroup"
     entries = (
         [line.split(":", 2) for line in listing.read_text().splitlines()]
         if listing.exists()
         else []
     )
-    groups = [Path(path) for _, controllers, path in entries if controllers == controller]
     files = [
-        Path(f"/sys/fs/cgroup/{controller}/{folder}/{name}")
-        for group in groups
-        for folder in (group, *group.parents)
+        _ROOT / f"sys/fs/cgroup/{mount}/{folder}/{name}"
+        for _, controllers, path in entries
+        if controller in controllers.split(",")
+        for mount in sorted({controller, controllers})
+        for folder in (Path(path), *Path(path).parents)
     ]
     return [file.read_text() for file in files if file.exists()]

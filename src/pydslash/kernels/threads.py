@@ -1,93 +1,79 @@
-"""The threaded Numba loop that runs every CPU kernel."""
+"""Running a CPU kernel on several threads: Numba's, or Python's in a child that cannot use those.
 
+GNU OpenMP does not survive a fork, and Numba ends a child that tries it. Kernels release the
+interpreter's lock, so Python's threads serve as well there, but for some microseconds a launch.
+"""
+
+import ctypes
+import multiprocessing
 import os
-import pickle
 import sys
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from functools import cache, partial
-from pathlib import Path
-from typing import Any
 
-import llvmlite
-import numba
-import numpy as np
-from llvmlite import ir
-from numba.core.compiler import CompileResult
-from numba.core.registry import cpu_target
-from numba.core.runtime import rtsys
-from numba.core.serialize import dumps
-from numba.extending import intrinsic
+from pydslash.errors import DeviceError
 
-from pydslash.kernels.cache import cached
-
-# OpenMP reads this when Numba starts it. By default idle threads spin for milliseconds, which on a
-# busy machine keeps the others from their cores and slows small kernels tenfold. Much less
-# than this, and they fall asleep between the kernels of a small lattice.
-if "OMP_WAIT_POLICY" not in os.environ:
-    os.environ.setdefault("GOMP_SPINCOUNT", "60000")
-
-_SIGNATURE = "void(int64, int64, int64, int64, int64[::1])"
-_RUNS = 4
-_SPACING = 16  # words, which keeps the counters in cache lines of their own
+_Entry = ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.c_int64, ctypes.c_int64)
+_SHARES = 2  # for each of Python's threads
 
 
-@intrinsic
-def _call(typing: Any, entry: Any, words: Any, first: Any, last: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        function = ir.FunctionType(ir.VoidType(), [ir.IntType(64)] * 3)
-        builder.call(builder.inttoptr(arguments[0], function.as_pointer()), arguments[1:])
-        return context.get_dummy_value()
-
-    return numba.void(*[numba.int64] * 4), generate
+def _openmp_has_started() -> bool:
+    try:
+        return bool(sys.modules["numba"].threading_layer() == "omp")
+    except (KeyError, AttributeError, ValueError):  # not imported, or no parallel loop has run
+        return False
 
 
-@intrinsic
-def _take_number(typing: Any, address: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        counter = builder.inttoptr(arguments[0], ir.IntType(64).as_pointer())
-        return builder.atomic_rmw("add", counter, ir.IntType(64)(1), "monotonic")
-
-    return numba.int64(numba.int64), generate
+def _after_fork() -> None:
+    global _forked
+    _forked = _openmp_has_started()
+    _helpers.cache_clear()
 
 
-def _share_tasks(entry: int, words: int, tasks: int, threads: int, counters: np.ndarray) -> None:
-    """Each thread works through its own run of tasks, then helps the next few with theirs.
-
-    Cores are seldom equally fast. Which thread runs a task changes no result.
-    """
-    for owner in range(threads):
-        counters[owner * _SPACING] = tasks * owner // threads
-    runs = min(threads, _RUNS)
-    address = numba.int64(counters.ctypes.data)
-    for index in numba.prange(threads):
-        for turn in range(runs):
-            owner = (numba.int64(index) + turn) % threads
-            stop = tasks * (owner + 1) // threads
-            counter = address + 8 * _SPACING * owner
-            task = _take_number(counter)
-            while task < stop:
-                _call(entry, words, task, task + 1)
-                task = _take_number(counter)
+# The parent may have run the user's own parallel loops, and never imported this module.
+_forked = multiprocessing.parent_process() is not None and _openmp_has_started()
+os.register_at_fork(after_in_child=_after_fork)
 
 
 @cache
-def _compiled() -> CompileResult:
-    """Kept in our cache: Numba's own would run damaged code, or another node's after a race."""
+def _helpers(count: int) -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(count)
 
-    def build() -> bytes:
-        (result,) = numba.njit(_SIGNATURE, parallel=True)(_share_tasks).overloads.values()
-        return dumps(result._reduce())
 
-    context = cpu_target.target_context
-    context.refresh()
-    rtsys.initialize(context)
-    versions = sys.version, numba.__version__, np.__version__, llvmlite.__version__
-    key = f"{versions} {context.codegen().magic_tuple()} {Path(__file__).read_bytes()!r}"
-    return CompileResult._rebuild(context, *pickle.loads(cached("threads", key, build)))
+def _on_pythons_threads(entry: int, words: int, tasks: int, threads: int) -> None:
+    kernel, step = _Entry(entry), -(-tasks // (_SHARES * threads))
+    starts = iter(range(0, tasks, step))
+
+    def work() -> None:
+        for start in starts:
+            kernel(words, start, min(start + step, tasks))
+
+    helping = [_helpers(threads - 1).submit(work) for _ in range(threads - 1)]
+    try:
+        work()
+    finally:
+        for helper in helping:
+            if not helper.cancel():  # one that has not begun is not waited for
+                helper.result()
+
+
+def _launch(on_numbas: Callable[[], None], on_pythons: Callable[[], None]) -> None:
+    """The choice is made at each call, since a child inherits the launches that are bound."""
+    (on_pythons if _forked else on_numbas)()
 
 
 def threaded(entry: int, words: int, tasks: int, threads: int) -> partial[None]:
     """A call that runs the kernel at `entry`, with the arguments at `words`, on all its tasks."""
-    if numba.get_num_threads() != (usable := min(threads, numba.config.NUMBA_NUM_THREADS)):
-        numba.set_num_threads(usable)
-    counters = np.zeros(threads * _SPACING, np.int64)
-    return partial(_compiled().entry_point, entry, words, tasks, threads, counters)
+    on_pythons = partial(_on_pythons_threads, entry, words, tasks, threads)
+    if _forked:
+        return on_pythons
+    try:
+        from pydslash.kernels.numba_loop import bound
+
+        return partial(_launch, bound(entry, words, tasks, threads), on_pythons)
+    except Exception as error:
+        raise DeviceError(
+            f"Numba cannot run threads ({type(error).__name__}: {error}). Install a Numba that "
+            "fits this NumPy, or set PYDSLASH_THREADS=1 to work without it"
+        ) from error
