@@ -7,7 +7,6 @@ one, a hidden checkpoint keeps the progress. All is collective.
 
 import contextlib
 import dataclasses
-import fcntl
 import json
 import os
 import shutil
@@ -17,7 +16,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from pydslash.errors import FileError, InputError, one_of, whole_number
+from pydslash.errors import FileError, InputError, as_path, one_of, whole_number
 from pydslash.gauge.gauge import Gauge
 from pydslash.gauge.heatbath import MOST_SWEEPS, checked_beta, heatbath
 from pydslash.gauge.loading import load_gauge
@@ -87,7 +86,7 @@ def generate(
     each other one `separation` more. `device`, `comm` and `grid` are those of `Lattice`.
     `progress` is called with the share of the work that is done.
     """
-    lattice, directory = Lattice(dims, device, comm, grid), Path(folder).expanduser()
+    lattice, directory = Lattice(dims, device, comm, grid), as_path(folder)
     chain = Chain(
         list(lattice.dims),
         checked_beta(beta),
@@ -100,6 +99,7 @@ def generate(
     if chain.sweeps(whole_number("count", count, least=1) - 1).stop > MOST_SWEEPS:
         raise InputError(f"a chain has at most {MOST_SWEEPS:,} sweeps")
     ranks, store = lattice.ranks, _Folder(directory, chain)
+    ranks.agree(chain=chain, count=count)
     with contextlib.ExitStack() as stack:
         ranks.on_first(lambda: stack.enter_context(store.held()))
         found = ranks.on_first(lambda: store.found(count))
@@ -160,6 +160,8 @@ class _Folder:
     @contextlib.contextmanager
     def held(self) -> Iterator[None]:
         """Keep other runs out. The system frees the lock however this process ends."""
+        import fcntl  # not before `Lattice` has refused a system without it
+
         with contextlib.ExitStack() as stack:
             with about(self.directory):
                 if self.directory.exists() and not self.directory.is_dir():

@@ -120,6 +120,9 @@ def heatbath(
         )
     first = whole_number("first", gauge.sweeps if first is None else first, below=MOST_SWEEPS)
     sweeps = whole_number("sweeps", sweeps, below=MOST_SWEEPS - first + 1)
+    gauge.lattice.ranks.agree(
+        beta=beta, seed=seed, sweeps=sweeps, first=first, overrelaxation=overrelaxation
+    )
     generator = Generator.of(links.layout, seed, Stream.HEATBATH)
     number = gauge.lattice.device.allocate(1, Records("i64"))
     passes = [_pass(links, _heatbath, beta, generator, number)]

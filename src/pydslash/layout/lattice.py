@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from pydslash.errors import InputError, four_integers
+from pydslash.errors import InputError, check_platform, four_integers
 from pydslash.kernels.buffer import Array
 from pydslash.kernels.device import Device
 from pydslash.layout.devices import device_for
@@ -32,6 +32,7 @@ class Lattice:
         comm: Any = None,
         grid: Sequence[int] | None = None,
     ) -> None:
+        check_platform()
         self.dims = four_integers("dims", dims)
         if any(extent < 2 or extent % 2 for extent in self.dims):
             raise InputError(
@@ -45,6 +46,7 @@ class Lattice:
                 f"{spelled(self.dims)} is too large: one rank holds at most {MOST_SITES:,} sites"
             )
         self.grid = choose_grid(self.dims, self.ranks.size, grid)
+        self.ranks.agree(dims=self.dims, grid=self.grid)
         self.local_dims = tuple(n // parts for n, parts in zip(self.dims, self.grid, strict=True))
         self.local_volume = math.prod(self.local_dims)
         self.origin = self._origin_of(self.rank)

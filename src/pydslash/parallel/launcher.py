@@ -1,9 +1,11 @@
 """Finding the other processes of a parallel job, and ending them all when one fails.
 
-A process that no launcher started, or whose job has one process, never loads an MPI library.
+A process that no launcher started, or whose launcher says that it is alone, never loads MPI.
 """
 
 import builtins
+import contextlib
+import importlib
 import os
 import sys
 import time
@@ -13,26 +15,41 @@ from typing import Any, NoReturn
 
 from pydslash.errors import LaunchError
 
-# Each launcher's variables for the number of processes and for this one's rank. An inner launcher
-# comes before Slurm, whose variables it inherits.
+# Each launcher's variables for the number of processes, where it gives that, and for this one's
+# rank. An inner launcher comes before Slurm, whose variables it inherits.
 _LAUNCHERS = (
     ("OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_RANK"),
     ("MV2_COMM_WORLD_SIZE", "MV2_COMM_WORLD_RANK"),
     ("PMI_SIZE", "PMI_RANK"),
-    ("PALS_LOCAL_SIZE", "PALS_RANKID"),
+    ("", "PALS_RANKID"),
+    ("", "PMIX_RANK"),
     ("SLURM_STEP_NUM_TASKS", "SLURM_PROCID"),
+    ("", "PMI_RANK"),
+    ("", "PMI_ID"),
+    ("", "ALPS_APP_PE"),
 )
 _OPT_OUT = "For independent processes that each work alone, set PYDSLASH_MPI=0."
 
 
-def launched() -> tuple[int, int]:
-    """The number of processes in the job and this one's rank, as the launcher gives them."""
-    if os.environ.get("PYDSLASH_MPI") != "0":
-        for size, rank in _LAUNCHERS:
-            if size in os.environ:
-                number = int(os.environ.get(rank, 0))
-                return max(int(os.environ[size]), number + 1), number
+def _announced() -> tuple[int | None, int]:
+    """The number of processes, or None if the launcher keeps that to MPI; and this one's rank."""
+    variables = dict(os.environ) if os.environ.get("PYDSLASH_MPI") != "0" else {}
+    if "SLURM_STEP_NUM_TASKS" in variables:  # Slurm may set these itself, and also gives the size
+        if variables.get("PMIX_NAMESPACE", "").startswith("slurm."):
+            variables.pop("PMIX_RANK", None)
+        if "PALS_LOCAL_SIZE" not in variables:
+            variables.pop("PALS_RANKID", None)
+    for size, rank in _LAUNCHERS:
+        if (size or rank) in variables:
+            number = int(variables.get(rank, 0))
+            return max(int(variables[size]), number + 1) if size in variables else None, number
     return 1, 0
+
+
+def launched() -> tuple[int, int]:
+    """The least number of processes that the launcher may have started, and this one's rank."""
+    size, rank = _announced()
+    return size or max(rank + 1, int(os.environ.get("PALS_LOCAL_SIZE", 1))), rank
 
 
 @cache
@@ -40,6 +57,10 @@ def world() -> Any:
     """MPI.COMM_WORLD in a job of several processes, and otherwise None."""
     size, _ = launched()
     if size == 1:
+        if _announced()[0] is None:
+            # Only MPI can tell. Without it rank 0 may work alone, since any other rank refuses.
+            with contextlib.suppress(ImportError, RuntimeError):
+                importlib.import_module("mpi4py.MPI")
         mpi = sys.modules.get("mpi4py.MPI")  # the user's script may know a launcher that we do not
         usable = mpi and os.environ.get("PYDSLASH_MPI") != "0" and mpi.Is_initialized()
         return mpi.COMM_WORLD if mpi and usable and mpi.COMM_WORLD.size > 1 else None
@@ -109,7 +130,7 @@ def end_job_on_errors() -> None:
 
     Otherwise that rank would wait in MPI_Finalize, and the others for its next message.
     """
-    if launched()[0] == 1:
+    if _announced()[0] == 1:
         return
 
     def report(

@@ -6,14 +6,15 @@ Every method is collective. With one process, none of them needs MPI.
 from __future__ import annotations
 
 import contextlib
+import hashlib
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache
 from typing import Any, TypeVar
 
 import numpy as np
 
-from pydslash.errors import DslashError, InputError
+from pydslash.errors import DslashError, InputError, abridged
 from pydslash.kernels import host
 from pydslash.kernels.buffer import Array
 from pydslash.kernels.device import Device
@@ -36,9 +37,10 @@ class Ranks:
         if self.comm:
             from mpi4py import MPI
 
-            from pydslash.parallel.departure import Sentry
+            from pydslash.parallel.departure import Sentry, free_unused
 
-            self.wait = Sentry(self.comm).wait
+            free_unused()
+            self.wait = Sentry(self.comm, self).wait
             node = self.comm.Split_type(MPI.COMM_TYPE_SHARED)
             others, self.node_rank = node.allgather(mine), node.rank
             node.Free()
@@ -54,6 +56,36 @@ class Ranks:
             return [value]
         self.wait([self.comm.Ibarrier()])
         return list(self.comm.allgather(value))
+
+    def agree(self, **arguments: object) -> None:
+        """Refuse a collective call to which the ranks have passed different arguments."""
+        if not self.comm:
+            return
+        from mpi4py import MPI
+
+        texts = {name: _spelled(value) for name, value in arguments.items()}
+        digest = int.from_bytes(hashlib.sha256(str(texts).encode()).digest()[:7])
+        extremes = np.array([digest, -digest])
+        self.wait([self.comm.Iallreduce(MPI.IN_PLACE, extremes, MPI.MAX)])
+        if extremes.sum():
+            first, *_ = every = self.gather(texts)
+            rank = next(rank for rank, theirs in enumerate(every) if theirs != first)
+            one, other = (
+                ", ".join(f"{name} = {text}" for name, text in a.items() if b.get(name) != text)
+                for a, b in ((first, every[rank]), (every[rank], first))
+            )
+            raise InputError(
+                f"rank 0 passed {abridged(one)}, but rank {rank} passed {abridged(other)}. "
+                "All ranks of a lattice make the same calls with the same arguments; for separate "
+                "work, give each its own comm=, such as MPI.COMM_SELF"
+            )
+
+    def deliver(self, parcels: Sequence[T]) -> list[T]:
+        """Send one Python value to each rank, and return what each has sent to this one."""
+        if not self.comm:
+            return list(parcels)
+        self.wait([self.comm.Ibarrier()])
+        return list(self.comm.alltoall(parcels))
 
     def broadcast(self, array: np.ndarray, root: int) -> None:
         if self.comm:
@@ -101,6 +133,10 @@ class Ranks:
         with self.together():
             results = [] if self.rank else [action()]
         return self.gather(results)[0][0]
+
+
+def _spelled(value: object) -> str:
+    return str(value.tolist() if isinstance(value, np.ndarray) else value)
 
 
 def _from_launcher(what: str, default: int) -> int:
