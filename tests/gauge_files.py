@@ -60,10 +60,11 @@ def site_crcs(data, numbers_per_site):
     return rotxor(zlib.crc32(site.tobytes()) for site in data.reshape(-1, numbers_per_site))
 
 
-def ildg_records(links, dtype=">c16"):
-    data = by_site(links, dtype)
-    sums = site_crcs(data, 36)
+def ildg_records(links, dtype=">c16", rows=3):
+    data = by_site(links, dtype, rows)
+    sums = site_crcs(data, 12 * rows)
     extents = "".join(f"<l{a}>{n}</l{a}>" for a, n in zip("xyzt", links.shape[4:0:-1], strict=True))
+    extents += "<rows>2</rows>" * (rows == 2)
     return {
         "ildg-format": f"<ildgFormat><precision>{4 * data.itemsize}</precision>{extents}".encode(),
         "ildg-binary-data": data.tobytes(),
@@ -71,23 +72,29 @@ def ildg_records(links, dtype=">c16"):
     }
 
 
-def milc(links, order="<", site_list=0):
-    data = by_site(links, f"{order}c8")
+def milc(links, order="<", sites=None):
+    """With `sites`, a checkpoint that holds them in that order."""
+    data, listed = by_site(links, f"{order}c8").reshape(-1, 36), sites is not None
+    data = data[sites] if listed else data
     sums = rotxor(data.view(f"{order}u4").ravel().tolist())
-    header = struct.pack(f"{order}5i64si2I", 20103, *links.shape[4:0:-1], b"", site_list, *sums)
-    return header + data.tobytes()
+    header = struct.pack(f"{order}5i64si", 20103, *links.shape[4:0:-1], b"", listed)
+    header += sites.astype(f"{order}i4").tobytes() if listed else b""
+    return header + struct.pack(f"{order}2I", *sums) + data.tobytes()
 
 
-def openqcd(links):
+def openqcd(links, block=None, corner=(0, 0, 0, 0)):
+    """The whole field, or one `block` of it, in the order t, x, y, z."""
     nt, nz, ny, nx = links.shape[1:5]
-    data = []
-    for t, x, y, z in itertools.product(*map(range, (nt, nx, ny, nz))):
+    data, extents = [], (nt, nx, ny, nz)
+    ranges = (range(c, c + n) for c, n in zip(corner, block or extents, strict=True))
+    for t, x, y, z in itertools.product(*ranges):
         if (t + x + y + z) % 2:
             data += [links[3, t, z, y, x], links[3, t - 1, z, y, x]]
             data += [links[0, t, z, y, x], links[0, t, z, y, x - 1]]
             data += [links[1, t, z, y, x], links[1, t, z, y - 1, x]]
             data += [links[2, t, z, y, x], links[2, t, z - 1, y, x]]
-    header = struct.pack("<4id", nt, nx, ny, nz, 3 * reference.plaquette(links))
+    numbers = (*extents, *block, *corner) if block else extents
+    header = struct.pack(f"<{len(numbers)}id", *numbers, 3 * reference.plaquette(links))
     return header + np.array(data, "<c16").tobytes()
 
 

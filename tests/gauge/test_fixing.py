@@ -25,12 +25,20 @@ def test_the_divergence_vanishes_and_no_loop_changes(device, condition, directio
     gauge = gauge_of(links, device)
     fixed = ds.fix_gauge(gauge, condition, tol=1e-16)
     found = fixed.to_array()
-    residual = textbook.gauge_residual(found, directions)
+    parts = np.split(found, DIMS[3], axis=1) if condition == "coulomb" else [found]
+    residual = max(textbook.gauge_residual(part, directions) for part in parts)
     assert residual <= 1e-16 and fixed.fixing.condition == condition
     assert fixed.fixing.residual == pytest.approx(residual, rel=1e-4, abs=0)
     assert abs(invariants(found) - invariants(links)).max() < 1e-13
     assert textbook.su3_defect(found) < 1e-13
     assert np.array_equal(gauge.to_array(), links)
+
+
+def test_every_slice_meets_the_tolerance_of_coulomb_gauge():
+    links = reference.random_links((4, 4, 4, 32), spread=0)
+    links[:, 5] = reference.random_links((4, 4, 4, 2), spread=0.4)[:, 0]  # the mean would hide it
+    found = ds.fix_gauge(ds.Gauge.from_array(ds.Lattice((4, 4, 4, 32)), links), "coulomb", 1e-12)
+    assert textbook.gauge_residual(found.to_array()[:, 5:6], 3) <= 1e-12
 
 
 def test_a_transformed_unit_field_returns_to_the_identity():

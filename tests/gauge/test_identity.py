@@ -46,6 +46,22 @@ def test_the_identity_survives_smearing_and_pickling(gauge):
         assert other.identity.same_gauge(gauge.identity)
 
 
+@pytest.mark.parametrize("name", ["cfg.nersc", "cfg.ildg"])
+def test_smeared_links_keep_their_identity_in_a_file(gauge, tmp_path, name):
+    loaded = through_a_file(ds.stout_smear(gauge, 0.1, 2), tmp_path / name, bits=32)
+    assert loaded.identity.same_gauge(gauge.identity)
+
+
+def test_a_header_over_other_links_gives_them_no_identity_of_its_own(gauge, tmp_path):
+    other, path = ds.heatbath(gauge, 6.0, seed=1), tmp_path / "cfg"
+    parts = []
+    for each in (ds.stout_smear(gauge, 0.1, 2), other):
+        each.save(path, overwrite=True)
+        parts.append(path.read_bytes().partition(b"END_HEADER\n"))
+    path.write_bytes(parts[0][0] + b"".join(parts[1][1:]))
+    assert ds.load_gauge(path, verify=False).identity.same_gauge(other.identity)
+
+
 def test_gauge_fixing_changes_the_gauge_and_a_sweep_the_configuration(gauge, tmp_path):
     fixed = ds.fix_gauge(gauge, "landau", 1e-6)
     for other in (fixed, through_a_file(fixed, tmp_path / "cfg", bits=32)):

@@ -34,8 +34,10 @@ def test_nearly_unit_links_lose_no_digits(method, spread):
     assert abs(smeared(method, links, 0.1, 1) - METHODS[method][1](links, 0.1, 4)).max() < 1e-14
 
 
-@pytest.mark.parametrize("weight", [0, 0.5, 1])
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize(
+    ("method", "weight"),
+    [("stout", 0), ("stout", 0.5), ("stout", 0.7), ("ape", 0), ("ape", 0.5), ("ape", 1)],
+)
 def test_smearing_is_right_and_covariant_on_the_roughest_links(method, weight):
     links, g = reference.random_links(DIMS), reference.su3(DIMS[::-1], 5)
     found = smeared(method, links, weight, 1)
@@ -52,6 +54,16 @@ def test_an_open_boundary_stays_open(method):
     found, expected = smeared(method, links, 0.1, 1), METHODS[method][1](links, 0.1, 4)
     expected[3, -1] = 0
     assert abs(found - expected).max() < 1e-13
+
+
+@pytest.mark.parametrize("spatial", [False, True])
+@pytest.mark.parametrize(("method", "stable", "unstable"), [("stout", 0.12, 0.4), ("ape", 0.6, 1)])
+def test_a_smearing_that_ends_rougher_is_refused(method, stable, unstable, spatial):
+    links = reference.random_links(DIMS, spread=0.1)
+    before = reference.plaquette(links)
+    assert reference.plaquette(smeared(method, links, stable, 30, spatial)) > before
+    with pytest.raises(ds.InputError, match=r"rougher, and take the (spatial )?plaquette from 0\."):
+        smeared(method, links, unstable, 30, spatial)
 
 
 def test_bad_input_is_named():

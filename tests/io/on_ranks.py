@@ -1,6 +1,8 @@
 """Run under mpirun by test_on_ranks.py, with a directory for its files."""
 
 import dataclasses
+import io
+import mmap
 import sys
 from pathlib import Path
 
@@ -19,6 +21,7 @@ FILES = {
     "nersc": gauge_files.nersc(LINKS),
     "ildg": gauge_files.lime(gauge_files.ildg_records(LINKS)),
     "milc": gauge_files.milc(LINKS),
+    "checkpoint": gauge_files.milc(LINKS, sites=np.random.default_rng(1).permutation(1536)),
     "openqcd": gauge_files.openqcd(LINKS),
     "ddamg": gauge_files.ddalphaamg(LINKS),
 }
@@ -27,12 +30,15 @@ FILES = {
 def gauge_files_are_read_and_written(grid):
     gauge = ds.Gauge.from_array(ds.Lattice(DIMS, grid=grid), LINKS)
     for suffix, contents in FILES.items():
-        path, expected = FOLDER / f"cfg.{suffix}", LINKS.astype("c8" if suffix == "milc" else "c16")
+        path, expected = (
+            FOLDER / f"cfg.{suffix}",
+            LINKS.astype("c8" if suffix in ("milc", "checkpoint") else "c16"),
+        )
         if WORLD.rank == 0:
             path.write_bytes(contents)
         WORLD.barrier()
         assert np.array_equal(ds.load_gauge(path, grid=grid).to_array(), expected)
-        if suffix != "ddamg":
+        if suffix not in ("ddamg", "checkpoint"):
             with pytest.raises(ds.FileError, match="exists"):
                 gauge.save(path)
             gauge.save(path, overwrite=True)
@@ -47,6 +53,31 @@ def a_failure_on_one_rank_leaves_no_file():
             patch.setattr("os.fsync", full_disk)
         gauge.save(FOLDER / "lost")
     assert set(FOLDER.iterdir()) == before
+
+
+def no_page_is_written_by_two_ranks(grid):
+    """An NFS client would overwrite the other's part of it."""
+    pages, plain_open = set(), Path.open
+
+    class Watched(io.FileIO):
+        def write(self, data):
+            positions = range(self.tell(), self.tell() + len(data))
+            pages.update(
+                n // mmap.PAGESIZE for n in (*positions[:: mmap.PAGESIZE], *positions[-1:])
+            )
+            return super().write(data)
+
+    def watched_open(path, mode):
+        return Watched(path, mode) if path.suffix == ".part" else plain_open(path, mode)
+
+    gauge = ds.Gauge.from_array(ds.Lattice(DIMS, grid=grid), LINKS)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Path, "open", watched_open)
+        gauge.save(FOLDER / "pages", overwrite=True)
+    size = (FOLDER / "pages").stat().st_size
+    assert pages
+    assert sorted(WORLD.allreduce(list(pages))) == list(range(-(-size // mmap.PAGESIZE)))
+    WORLD.barrier()
 
 
 def full_disk(_):
@@ -77,6 +108,7 @@ def propagators_are_written_and_read():
 
 for grid in GRIDS:
     gauge_files_are_read_and_written(grid)
+    no_page_is_written_by_two_ranks(grid)
 a_failure_on_one_rank_leaves_no_file()
 open_boundaries_lie_on_the_outer_ranks()
 propagators_are_written_and_read()

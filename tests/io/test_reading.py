@@ -144,7 +144,7 @@ BAD_FILES = {
     "inside its MILC header": milc(LINKS)[:50],
     "32-bit links take 55,296 bytes": milc(LINKS)[:-4],
     "data are corrupt": flipped(milc(LINKS), 5000),
-    "checkpoint": milc(LINKS, site_list=1),
+    "list of sites": milc(LINKS, sites=np.zeros(192, int)),
     "64-bit links take 110,592 bytes": openqcd(LINKS)[:-4],
     "but the header says": flipped(openqcd(LINKS), 21),
     "off by 1.0e.00": nersc(changed((3, -1, 0), 0)),

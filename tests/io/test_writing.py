@@ -55,6 +55,7 @@ def test_ildg_has_the_records_that_chroma_writes(tmp_path, reference_data):
     found, expected = (
         gauge_files.lime_records(path.read_bytes()) for path in (tmp_path / "cfg.ildg", theirs)
     )
+    assert found.pop("ildg-data-lfn")[1].startswith(b"lfn://")  # Grid stops without one
     assert [(name, flags) for name, (flags, _) in found.items()] == [
         (name, flags) for name, (flags, _) in expected.items()
     ]

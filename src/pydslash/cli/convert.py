@@ -26,6 +26,7 @@ def convert(
     ] = None,
     grid: options.Grid = None,
     dims: options.Dims = None,
+    no_verify: options.NoVerify = False,
     overwrite: options.Overwrite = False,
     as_json: options.Json = False,
 ) -> None:
@@ -36,7 +37,10 @@ def convert(
     writer, bits = choose_writer(out, format, bits)
     ranks_of().on_first(lambda: options.check_outputs([out], overwrite, file))
     gauge = ds.load_gauge(
-        file, grid=options.integers("--grid", grid), dims=options.integers("--dims", dims)
+        file,
+        grid=options.integers("--grid", grid),
+        dims=options.integers("--dims", dims),
+        verify=not no_verify,
     )
     gauge.save(out, format, bits, overwrite)
     origin = gauge.origin
@@ -52,12 +56,15 @@ def convert(
             f"the boundaries are open and the last time links stay zero: the code that reads {out} "
             "must be set up for that, and must not reunitarise them"
         )
+    if not origin.verified:
+        notes.append(f"the links did not match the header of {file}, and {out} does not show that")
     if bits < origin.bits:
         notes.append(f"the links were rounded from {origin.bits} bits to {bits}")
     facts = {"format": writer.name, "bits": bits, "plaquette": gauge.plaquette()}
     if as_json:
         kept = {
             "dims": gauge.lattice.dims,
+            "verified": origin.verified,
             "folded_signs": folded,
             "open_boundary": gauge.open_boundary,
         }

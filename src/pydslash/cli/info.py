@@ -4,9 +4,14 @@ from pydslash.cli.display import print_facts, print_json
 from pydslash.parallel.grid import spelled
 
 
-def info(file: options.GaugeFile, dims: options.Dims = None, as_json: options.Json = False) -> None:
+def info(
+    file: options.GaugeFile,
+    dims: options.Dims = None,
+    no_verify: options.NoVerify = False,
+    as_json: options.Json = False,
+) -> None:
     """Verify a gauge file and describe its links as stored."""
-    gauge = ds.load_gauge(file, dims=options.integers("--dims", dims))
+    gauge = ds.load_gauge(file, dims=options.integers("--dims", dims), verify=not no_verify)
     origin = gauge.origin
     assert origin is not None
     folded = ["xyzt"[mu] for mu in origin.folded_signs]
@@ -15,6 +20,7 @@ def info(file: options.GaugeFile, dims: options.Dims = None, as_json: options.Js
         "dims": gauge.lattice.dims,
         "bits": origin.bits,
         "checksum": origin.checksum,
+        "verified": origin.verified,
         "plaquette": gauge.plaquette(),
         "link_trace": origin.link_trace,
         "su3_defect": gauge.links.quality.defect,
@@ -26,7 +32,8 @@ def info(file: options.GaugeFile, dims: options.Dims = None, as_json: options.Js
         return
     facts |= {
         "dims": spelled(gauge.lattice.dims),
-        "checksum": f"{origin.checksum} (verified)" if origin.checksum else "none in the file",
+        "checksum": origin.checksum or "none in the file",
+        "verified": "yes" if origin.verified else "NO: the links do not match the header",
         "su3_defect": f"{facts['su3_defect']:.1e}",
         "folded_signs": f"{', '.join(folded)} (taken out on loading)" if folded else "none",
         "open_boundary": "in t (the last time links are zero)" if gauge.open_boundary else "none",

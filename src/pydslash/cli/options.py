@@ -33,6 +33,9 @@ Grid = Annotated[
     Option(metavar="X,Y,Z,T", help="Ranks along each direction. [default: least surface]"),
 ]
 Json = Annotated[bool, Option("--json", help="Print one JSON document and nothing else.")]
+NoVerify = Annotated[
+    bool, Option("--no-verify", help="Take SU(3) links under a stale checksum or plaquette.")
+]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace output files that exist.")]
 
 

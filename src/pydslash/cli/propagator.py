@@ -31,6 +31,7 @@ def propagator(
     device: options.Device = "cpu",
     grid: options.Grid = None,
     dims: options.Dims = None,
+    no_verify: options.NoVerify = False,
     memory: Annotated[
         str | None,
         Option(metavar="SIZE", help="Each rank's budget, such as 4GB. [default: its share]"),
@@ -57,7 +58,11 @@ def propagator(
     limit = MAX_ITERATIONS if max_iterations is None else max_iterations
     checked_options(tol, solver, "auto", limit)
     gauge = ds.load_gauge(
-        file, device, grid=options.integers("--grid", grid), dims=options.integers("--dims", dims)
+        file,
+        device,
+        grid=options.integers("--grid", grid),
+        dims=options.integers("--dims", dims),
+        verify=not no_verify,
     )
     dirac = ds.Wilson(gauge, kappa, mass=mass, csw=csw, cf=cf, boundary=phases)
     with progress_bar("Solving 12 columns") as progress:
@@ -84,6 +89,7 @@ def _report(prop: "ds.Propagator", as_json: bool) -> None:
             "kappa": dirac.kappa,
             "mass": dirac.mass,
             "source": prop.source,
+            "gauge_verified": dirac.gauge.verified,
         }
         print_json({"pion": pion, **solve, "history": prop.history, **setup, "grid": lattice.grid})
         return
@@ -93,7 +99,8 @@ def _report(prop: "ds.Propagator", as_json: bool) -> None:
     print()
     print_facts(
         {
-            "lattice": f"{spelled(lattice.dims)}, plaquette {dirac.gauge.plaquette():.8f}",
+            "lattice": f"{spelled(lattice.dims)}, plaquette {dirac.gauge.plaquette():.8f}"
+            + ", which does not match its header" * (not dirac.gauge.verified),
             "quark": f"kappa {dirac.kappa:.8g}, mass {dirac.mass:.8g}, csw {csw:g}{edges}",
             "solver": "; ".join(prop.history),
             "residual": f"{prop.residuals.max():.2e} at most, verified in double precision",

@@ -3,7 +3,8 @@
 A transformation g is sought that maximises the sum of Re tr g(x) U_mu(x) g(x + mu)^+ over the
 spatial directions (Coulomb) or all four (Landau). With A the traceless anti-Hermitian part of the
 transformed link, D(x) = sum_mu A_mu(x) - A_mu(x - mu) vanishes there. The residual is the mean of
-tr D D^+ / 3 over all sites. Only g changes while it is sought; the links are transformed once.
+tr D D^+ / 3: over all sites (Landau), or over the worst time slice (Coulomb, where each slice is a
+problem of its own). Only g changes while it is sought; the links are transformed once.
 """
 
 from typing import NamedTuple
@@ -24,7 +25,9 @@ from pydslash.gauge.workspace import Matrices, Workspace, plus, product, working
 from pydslash.kernels.complex import Complex, Matrix, dagger, flat, norm2, times_matrix
 from pydslash.kernels.device import Launch
 from pydslash.kernels.trace import Item, Value, argument, loop
+from pydslash.layout.algebra import slice_norms2
 from pydslash.layout.columns import Pass, Step
+from pydslash.layout.field import Field, View
 from pydslash.layout.geometry import EVEN, ODD
 
 _DIRECTIONS = {"coulomb": 3, "landau": 4}
@@ -65,10 +68,11 @@ def _relax(item: Item, functional: _Functional, omega: Value) -> None:
     g.store(polished(in_subgroups(g.load(), pull, overshoot)))
 
 
-def _divergence(item: Item, functional: _Functional) -> None:
+def _divergence(item: Item, functional: _Functional, sizes: View) -> None:
     pull = dagger(functional.pull(item))
     divergence = traceless_antihermitian(times_matrix(functional.g.at(item.site).load(), pull))
-    item.add_to_sums([norm2(flat(divergence))])
+    size = norm2(flat(divergence)).sqrt()
+    sizes.store(item, [Complex(size, size * 0)])
 
 
 def _transform(item: Item, links: Matrices, g: Matrices, mu: Value) -> None:
@@ -96,6 +100,7 @@ def fix_gauge(
         raise InputError(f"omega must be at least 1 and less than 2, not {omega!r}")
     links = working_copy(gauge, "gauge fixing")
     layout, sites, lattice = links.layout, links.layout.geometry.sites, gauge.lattice
+    lattice.ranks.agree(condition=condition, tol=tol, max_iterations=max_iterations, omega=omega)
     links.links.array[0] = lattice.device.upload(np.eye(3, dtype=complex))
     g = Workspace(links.links, count=1).fill(links.links)
     functional = _Functional(g.traced, links.traced, argument(_DIRECTIONS[condition]))
@@ -104,10 +109,16 @@ def fix_gauge(
         steps.append(layout.bind(_relax, sites(parity), functional, float(omega)))
         steps += g.renewal(0, [parity])
     relax = Pass(layout, steps)
-    measure = Pass(layout, [layout.bind(_divergence, sites(), functional)])
+    sizes = Field(layout, "double", size=1)
+    divergence = layout.bind(_divergence, sites(), functional, sizes)
+
+    def measure() -> float:
+        divergence.run()
+        means = slice_norms2(sizes)[0] * (lattice.dims[3] / (3 * lattice.volume))
+        return float(means.max() if condition == "coulomb" else means.mean())
 
     done = 0
-    while not (residual := float(measure().sums.get()[0, 0]) / (3 * lattice.volume)) <= tol:
+    while not (residual := measure()) <= tol:
         if done == max_iterations:
             raise GaugeFixingError(
                 f"fixing to {condition.title()} gauge did not converge: the residual is "
@@ -123,4 +134,4 @@ def fix_gauge(
         layout.bind(_transform, sites(), links, g, argument(mu)).run()
     fixed = links.finish()
     identity = gauge.identity and gauge.identity._replace(gauge=fixed.quality.signed_sums)
-    return Gauge(fixed, fixing=Fixing(condition, residual, done), identity=identity)
+    return gauge.derived(fixed, Fixing(condition, residual, done), identity)

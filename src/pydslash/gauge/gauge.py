@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import os
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
 
-from pydslash.errors import InputError
+from pydslash.errors import InputError, as_path
 from pydslash.io.writer import choose_writer, write_links
 from pydslash.kernels.buffer import Array
 from pydslash.kernels.complex import axpy, inner, normalised, parts, third_row
@@ -30,6 +29,7 @@ class Origin:
     checksum: str | None
     link_trace: float
     folded_signs: tuple[int, ...]
+    verified: bool = True  # False if `verify=False` let a wrong checksum or plaquette pass
 
 
 @dataclass(frozen=True)
@@ -69,6 +69,9 @@ class Gauge:
         identity: Identity | Literal["own"] | None = "own",
     ) -> None:
         self._identity = identity
+        # What must not be forgotten of the file when the links are smeared or fixed.
+        self.folded_signs = origin.folded_signs if origin else ()
+        self.verified = origin.verified if origin else True
         self.links, self.lattice = links, links.lattice
         self.origin, self.fixing, self.sweeps = origin, fixing, sweeps
 
@@ -83,6 +86,7 @@ class Gauge:
     def random(cls, lattice: Lattice, seed: int = 0) -> Gauge:
         """Links drawn evenly from SU(3), the same for a seed on any device and process grid."""
         links = Links(lattice)
+        lattice.ranks.agree(seed=seed)
         layout, geometry = links.layout, links.layout.geometry
         generator = Generator.of(layout, seed, Stream.LINKS)
         for mu in range(4):
@@ -109,6 +113,12 @@ class Gauge:
             raise InputError("the links hold NaN or infinity")
         return cls(links, identity=None)
 
+    def derived(self, links: Links, fixing: Fixing | None, identity: Identity | None) -> Gauge:
+        """The same configuration, smeared or in another gauge."""
+        gauge = Gauge(links, fixing=fixing, identity=identity)
+        gauge.folded_signs, gauge.verified = self.folded_signs, self.verified
+        return gauge
+
     def local_array(self, on_device: bool = False) -> Array:
         """This rank's box of `to_array()`; on a GPU and with `on_device`, as a CuPy array."""
         copy = self.links.inside.copy()
@@ -131,8 +141,9 @@ class Gauge:
         or else NERSC. `bits` is 64 or 32. The default loses nothing, except in MILC's format,
         which has 32 bits only.
         """
-        file = Path(path).expanduser()
-        write_links(file, self.links, *choose_writer(file, format, bits), overwrite)
+        file = as_path(path)
+        writer, bits = choose_writer(file, format, bits)
+        write_links(file, self.links, self.identity, writer, bits, overwrite)
 
     @property
     def identity(self) -> Identity | None:

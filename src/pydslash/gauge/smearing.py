@@ -2,7 +2,8 @@
 
 Stout (Morningstar and Peardon, 2004): U becomes exp(X) U, with X the traceless anti-Hermitian part
 of rho C U^+. APE: U becomes the SU(3) matrix nearest to (1 - alpha) U + alpha x the mean staple.
-Spatial smearing leaves the time links as they are. Both functions are collective.
+Spatial smearing leaves the time links as they are. Both functions are collective, and refuse to
+return links that are rougher than those that they were given.
 """
 
 import math
@@ -38,6 +39,8 @@ from pydslash.layout.columns import Pass, Step
 
 _TAYLOR_TERMS = 18  # enough for double precision while no eigenvalue exceeds 1
 _ROUGH_STEPS = 8
+_STABLE = {3: "alpha below 2/3, or rho below 1/6", 4: "alpha below 3/4, or rho below 1/8"}
+_ROUNDING = 1e-6  # of the plaquette of 32-bit links
 _MOST_REFINEMENTS = 10_000
 _STATIONARY = 1e-27  # the squared gradient, relative to the squared norm of what is projected
 
@@ -117,9 +120,12 @@ def _ape(
     new.at(item.site, mu).store(as_matrix([select(present, x, 0) for x in as_state(smeared)]))
 
 
-def _smeared(gauge: Gauge, steps: int, spatial: bool, kernel: Kernel, *arguments: Any) -> Gauge:
+def _smeared(
+    gauge: Gauge, weight: str, steps: int, spatial: bool, kernel: Kernel, *arguments: Any
+) -> Gauge:
     steps, directions = whole_number("steps", steps), 3 if spatial else 4
     old = working_copy(gauge, "link smearing")
+    gauge.lattice.ranks.agree(smearing=weight, steps=steps, spatial=bool(spatial))
     new, layout = Workspace(old.links).fill(gauge.links), old.layout
     for _ in range(steps):
         work: list[Launch | Step] = []
@@ -129,8 +135,17 @@ def _smeared(gauge: Gauge, steps: int, spatial: bool, kernel: Kernel, *arguments
             work += new.renewal(mu)
         Pass(layout, work)()
         old, new = new, old
-    # Smearing is covariant, so the links stay in their gauge.
-    return Gauge(old.finish(), fixing=gauge.fixing, identity=gauge.identity)
+    links = old.finish()
+    before, after = (
+        each.spatial_plaquette if spatial else each.plaquette for each in (gauge.links, links)
+    )
+    if not after >= before - _ROUNDING:
+        raise InputError(
+            f"{steps} step(s) with {weight} would make the links rougher, and take the "
+            f"{'spatial ' * bool(spatial)}plaquette from {before:.4g} to {after:.4g}: smearing is "
+            f"stable for {_STABLE[directions]}"
+        )
+    return gauge.derived(links, gauge.fixing, gauge.identity)  # smearing is covariant
 
 
 def _from_0_to_1(name: str, value: float) -> float:
@@ -143,9 +158,11 @@ def stout_smear(gauge: Gauge, rho: float, steps: int, spatial: bool = False) -> 
     """The links after `steps` steps of stout smearing, in four dimensions or in space alone."""
     rho = _from_0_to_1("rho", rho)
     squarings = max(0, math.frexp(8 * rho)[1])  # no eigenvalue of X exceeds 8 rho
-    return _smeared(gauge, steps, spatial, _stout, rho / 2**squarings, argument(squarings))
+    arguments = rho / 2**squarings, argument(squarings)
+    return _smeared(gauge, f"rho = {rho}", steps, spatial, _stout, *arguments)
 
 
 def ape_smear(gauge: Gauge, alpha: float, steps: int, spatial: bool = False) -> Gauge:
     """The links after `steps` steps of APE smearing, in four dimensions or in space alone."""
-    return _smeared(gauge, steps, spatial, _ape, _from_0_to_1("alpha", alpha))
+    alpha = _from_0_to_1("alpha", alpha)
+    return _smeared(gauge, f"alpha = {alpha}", steps, spatial, _ape, alpha)

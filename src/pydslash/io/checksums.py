@@ -30,9 +30,11 @@ class StatedSums(NamedTuple):
     method: Checksum
     sums: Sums
 
-    def verify(self, ranks: Ranks, pieces: Sequence[Sums]) -> None:
-        """Collective."""
-        found = self._replace(sums=self.method.total(ranks, pieces))
+    def found(self, ranks: Ranks, pieces: Sequence[Sums]) -> "StatedSums":
+        """Collective. The same kind of checksum, of the data."""
+        return self._replace(sums=self.method.total(ranks, pieces))
+
+    def confirm(self, found: "StatedSums | None") -> None:
         if found != self:
             raise FileError(f"the data are corrupt: their checksum is {found}, not {self}")
 

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Annotated, Any, TypeVar
 
-from pydantic import BaseModel, Field, ValidationError
+from pydantic import BaseModel, Field, FiniteFloat, ValidationError
 
 from pydslash.errors import FileError
 from pydslash.parallel.grid import Extents
@@ -36,6 +36,12 @@ class _Facts(BaseModel):
     adjoint: bool = _ABSENT
     gauge_file: Text = _ABSENT
     gauge_checksum: Text = _ABSENT
+    gauge_identity: Annotated[list[FiniteFloat], Field(min_length=8, max_length=8)] = _ABSENT
+    gauge_verified: bool = _ABSENT
+    foreign_action: Text = _ABSENT
+    noise: Text = _ABSENT
+    noise_sharing: Annotated[int, Field(ge=0, le=2)] = _ABSENT
+    noise_at_rest: bool = _ABSENT
     plaquette: float = _ABSENT
     open_boundary: bool = _ABSENT
     tol: float = _ABSENT

@@ -113,9 +113,14 @@ def stored_result(
 ) -> StoredField:
     """The field `name`, of shape `site` on each site. Its facts are attributes and `datasets`."""
     with _opened(path) as file:
-        facts = get_attributes(file)
-        if facts.get("format") != format:
+        # Other programs' attributes may be anything, and `get` would hide damage.
+        stated_format = file.attrs["format"] if "format" in file.attrs else None  # noqa: SIM401
+        if not isinstance(stated_format, bytes | str) or stated_format not in (
+            format,
+            format.encode(),
+        ):
             raise FileError(f"this HDF5 file is not a {format}")
+        facts = get_attributes(file)
         facts |= {key: _numbers(file, key, LONGEST_DATASET)[()].tolist() for key in datasets}
         shape = _numbers(file, name, MOST_COMPRESSED * path.stat().st_size).shape
     if shape[4:] != site:
@@ -128,6 +133,6 @@ def stored_result(
             for local, t in enumerate(range(times.start, times.stop)):
                 out[local] = piece = file[name][t, *space].astype(complex, copy=False)
                 pieces.append((word_sum(piece),))
-        stated.verify(lattice.ranks, pieces)
+        stated.confirm(stated.found(lattice.ranks, pieces))
 
     return StoredField.checked(shape[3::-1], facts, read)

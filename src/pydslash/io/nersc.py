@@ -64,6 +64,7 @@ def readings(file: BinaryIO, size: int, dims: Sequence[int] | None) -> list[Stor
             StatedSums(WORD_SUM, (hexadecimal("CHECKSUM", checksum),)) if checksum else None,
             Stated.of("PLAQUETTE", header.get("PLAQUETTE")),
             Stated.of("LINK_TRACE", header.get("LINK_TRACE")),
+            ancestry=header.get("PYDSLASH_IDENTITY", ""),
         )
         for dtype in _TYPES[floating]
     ]
@@ -86,9 +87,10 @@ def _frame(summary: Summary, sums: Sums) -> Frame:
         "ENSEMBLE_ID": "pydslash",
         "SEQUENCE_NUMBER": 0,  # Grid aborts without one
         "CREATOR": CREATOR,
+        "PYDSLASH_IDENTITY": summary.ancestry,
         "FLOATING_POINT": f"IEEE{summary.bits}BIG",
     }
-    lines = "".join(f"{key} = {value}\n" for key, value in header.items())
+    lines = "".join(f"{key} = {value}\n" for key, value in header.items() if value != "")
     return f"BEGIN_HEADER\n{lines}END_HEADER\n".encode(), b""
 
 

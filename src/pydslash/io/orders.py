@@ -1,6 +1,7 @@
 """The orders in which gauge files hold their links."""
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -15,7 +16,7 @@ class Order(NamedTuple):
     """Both functions take the number of one of this rank's time slices."""
 
     places: Callable[[Lattice, int], np.ndarray]  # where the file holds each link `[site, mu]`
-    records: Callable[[Links, int], Records]  # what this rank writes
+    records: Callable[[Links, int], Records]  # what this rank writes, in the file's order
 
 
 def _lexical_places(directions: list[int], lattice: Lattice, t: int) -> np.ndarray:
@@ -32,12 +33,27 @@ def _lexical(directions: list[int]) -> Order:
     return Order(partial(_lexical_places, directions), partial(_lexical_records, directions))
 
 
+def listed_sites(places: np.ndarray) -> Order:
+    """For reading a file that holds site number n as its record `places[n]`."""
+    return NATURAL._replace(
+        places=lambda lattice, t: 4 * places[site_numbers(lattice, t)][:, None] + np.arange(4)
+    )
+
+
 _OPENQCD_AXES = (3, 0, 1, 2)
 
 
-def _odd_site_numbers(lattice: Lattice, site: list[np.ndarray]) -> np.ndarray:
+def _odd_site_numbers(
+    lattice: Lattice, site: list[np.ndarray], block: Sequence[int] | None = None
+) -> np.ndarray:
+    """Block by block, if there is a `block`, whose extents are (t, x, y, z)."""
     coordinates, extents = zip(*((site[mu], lattice.dims[mu]) for mu in _OPENQCD_AXES), strict=True)
-    return np.asarray(np.ravel_multi_index(coordinates, extents, mode="wrap")) // 2
+    numbers = np.ravel_multi_index(coordinates, tuple(block or extents), mode="wrap")
+    if block:
+        blocks = tuple(x // n for x, n in zip(coordinates, block, strict=True))
+        counts = tuple(whole // n for whole, n in zip(extents, block, strict=True))
+        numbers += math.prod(block) * np.ravel_multi_index(blocks, counts, mode="wrap")
+    return np.asarray(numbers) // 2
 
 
 def _slice_coordinates(lattice: Lattice, t: int) -> list[np.ndarray]:
@@ -45,12 +61,14 @@ def _slice_coordinates(lattice: Lattice, t: int) -> list[np.ndarray]:
     return [x[0] for x in np.broadcast_arrays(*space, times[t])]
 
 
-def _odd_places(lattice: Lattice, t: int) -> np.ndarray:
+def _odd_places(block: Sequence[int] | None, lattice: Lattice, t: int) -> np.ndarray:
     site = _slice_coordinates(lattice, t)
     even, places = 1 - np.sum(site, axis=0) % 2, []
     for mu in range(4):
         holder = [x + even * (nu == mu) for nu, x in enumerate(site)]
-        places.append(8 * _odd_site_numbers(lattice, holder) + 2 * _OPENQCD_AXES.index(mu) + even)
+        places.append(
+            8 * _odd_site_numbers(lattice, holder, block) + 2 * _OPENQCD_AXES.index(mu) + even
+        )
     return np.stack(places, axis=-1).reshape(-1, 4)
 
 
@@ -65,7 +83,11 @@ def _odd_records(links: Links, t: int) -> Records:
     return np.stack(legs, axis=1), _odd_site_numbers(lattice, site)[z, y, x]
 
 
+def odd_sites(block: Sequence[int] | None = None) -> Order:
+    """Odd sites alone, z fastest, each with U_mu(x) and then U_mu(x - mu), for mu = t, x, y, z."""
+    return Order(partial(_odd_places, block), _odd_records)
+
+
 NATURAL = _lexical([0, 1, 2, 3])
 TIME_FIRST = _lexical([3, 2, 1, 0])
-# Odd sites alone, z fastest, each with U_mu(x) and then U_mu(x - mu), for mu = t, x, y, z.
-ODD_SITES = Order(_odd_places, _odd_records)
+ODD_SITES = odd_sites()

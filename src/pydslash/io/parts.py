@@ -1,17 +1,13 @@
-"""Files of equal records, of which each rank reads or writes its own, a time slice at a time."""
+"""Files of equal records, of which each rank reads its own, a time slice at a time."""
 
-import contextlib
-import itertools
 import math
-import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import numpy as np
 
-from pydslash.errors import FileError
-from pydslash.io.checksums import Checksum, StatedSums, Sums
-from pydslash.io.output import about, whole_file
+from pydslash.io.checksums import StatedSums
+from pydslash.io.output import about
 from pydslash.layout.lattice import Lattice
 
 Records = tuple[np.ndarray, np.ndarray]  # contiguous `data[record, ...]`, and their numbers
@@ -36,8 +32,22 @@ def _read_records(
     )
 
 
+def _read_spread(
+    paths: Sequence[Path], offset: int, dtype: np.dtype, shape: tuple[int, ...], numbers: np.ndarray
+) -> np.ndarray:
+    """The same from files of one size, through which the numbers run on."""
+    if len(paths) == 1:
+        return _read_records(paths[0], offset, dtype, shape, numbers)
+    each = (paths[0].stat().st_size - offset) // (math.prod(shape) * dtype.itemsize)
+    (files, within), data = np.divmod(numbers, each), np.empty((*numbers.shape, *shape), dtype)
+    for file in np.unique(files):
+        here = files == file
+        data[here] = _read_records(paths[file], offset, dtype, shape, within[here])
+    return data
+
+
 def read_slices(
-    path: Path,
+    paths: Sequence[Path],
     offset: int,
     dtype: np.dtype,
     shape: tuple[int, ...],
@@ -45,59 +55,23 @@ def read_slices(
     places: Callable[[Lattice, int], np.ndarray],
     checksum: StatedSums | None,
     take: Callable[[int, np.ndarray], None],
-) -> None:
-    """Collective. `take` gets each local slice's records `[site, ...]`, in native byte order."""
+) -> StatedSums | None:
+    """Collective. `take` gets each local slice's records `[site, ...]`, in native byte order.
+
+    The result is the data's checksum, of the kind of `checksum`.
+    """
     pieces = []
-    with lattice.ranks.together(), about(path):
+    with lattice.ranks.together(), about(paths[0]):
         for t in range(lattice.local_dims[3]):
-            data = _read_records(path, offset, dtype, shape, places(lattice, t))
+            numbers = places(lattice, t)
+            data = _read_spread(paths, offset, dtype, shape, numbers)
             if checksum:
-                pieces.append(checksum.method.piece(data, site_numbers(lattice, t)))
+                by_site = numbers.reshape(len(numbers), -1)
+                pieces.append(checksum.method.piece(data, by_site[:, 0] // by_site.shape[1]))
             take(t, converted(data, dtype.newbyteorder("=")))
-    if checksum:
-        checksum.verify(lattice.ranks, pieces)
+    return checksum.found(lattice.ranks, pieces) if checksum else None
 
 
 def converted(data: np.ndarray, dtype: np.dtype) -> np.ndarray:
     """Complex numbers in another width or byte order. NumPy converts real ones faster."""
     return data.view(data.real.dtype).astype(np.empty(0, dtype).real.dtype, copy=False).view(dtype)
-
-
-def write_records(
-    path: Path,
-    overwrite: bool,
-    lattice: Lattice,
-    slices: Iterable[Records],
-    checksum: Checksum | None,
-    frame: Callable[[Sums], Frame],
-) -> None:
-    """Collective. `frame` is not, and its first part has one length whatever the checksum."""
-    ranks, offset, pieces = lattice.ranks, len(frame((0, 0))[0]), []
-    with ranks.together(), contextlib.ExitStack() as stack:
-
-        def new_draft() -> Path:
-            with about(path):
-                draft = stack.enter_context(whole_file(path, overwrite))
-                draft.touch()
-            return draft
-
-        draft = ranks.on_first(new_draft)
-        with ranks.together(), about(path):
-            if not draft.exists():
-                raise FileError(f"rank {ranks.rank} does not share this directory with rank 0")
-            with draft.open("rb+") as file:
-                for data, numbers in slices:
-                    breaks = np.flatnonzero(np.diff(numbers) != 1) + 1
-                    for start, stop in itertools.pairwise([0, *breaks, len(numbers)]):
-                        file.seek(offset + int(numbers[start]) * data[0].nbytes)
-                        file.write(data[start:stop].data)
-                    if checksum:
-                        pieces.append(checksum.piece(data, numbers))
-                file.flush()
-                os.fsync(file.fileno())
-        head, tail = frame(checksum.total(ranks, pieces) if checksum else ())
-        if ranks.rank == 0:
-            with draft.open("rb+") as file:
-                file.write(head)
-                file.seek(0, os.SEEK_END)
-                file.write(tail)

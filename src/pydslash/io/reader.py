@@ -7,13 +7,15 @@ from pathlib import Path
 import numpy as np
 
 from pydslash.errors import FileError
-from pydslash.io import ildg, milc, nersc, openqcd
+from pydslash.io import blocks, ildg, milc, nersc, openqcd
+from pydslash.io.checksums import StatedSums
+from pydslash.io.foreign import refuse_foreign
 from pydslash.io.parts import read_slices
 from pydslash.io.stored import StoredLinks
 from pydslash.layout.links import Links
 from pydslash.parallel.grid import spelled
 
-_FORMATS = (nersc, ildg, milc, openqcd)
+_FORMATS = (nersc, ildg, milc, blocks, openqcd)
 _NAMES = "NERSC, ILDG, SciDAC, MILC, openQCD or DDalphaAMG"
 
 
@@ -24,6 +26,7 @@ def first_bytes(path: Path) -> bytes:
     with path.open("rb") as file:
         if not (start := file.read(256)):
             raise FileError("the file is empty")
+    refuse_foreign(start)
     return start
 
 
@@ -42,11 +45,14 @@ def readings(path: Path, dims: Sequence[int] | None) -> list[StoredLinks]:
     return fitting
 
 
-def read_links(path: Path, stored: StoredLinks, links: Links) -> None:
-    """Fill this rank's box, and verify the checksum over all ranks."""
+def read_links(path: Path, stored: StoredLinks, links: Links) -> StatedSums | None:
+    """Fill this rank's box, and return the checksum over all ranks, if the file states one."""
     lattice, shape, places = links.lattice, (stored.rows, 3), stored.order.places
 
     def take(t: int, data: np.ndarray) -> None:
         links.set_slice(t, lattice.device.upload(data))
 
-    read_slices(path, stored.offset, stored.dtype, shape, lattice, places, stored.checksum, take)
+    paths = path, *stored.further_files
+    return read_slices(
+        paths, stored.offset, stored.dtype, shape, lattice, places, stored.checksum, take
+    )

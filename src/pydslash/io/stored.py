@@ -1,9 +1,11 @@
 """What a file's header says, in the same terms for every format."""
 
+import contextlib
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from decimal import Decimal, InvalidOperation
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,6 +14,7 @@ from pydslash.errors import FileError
 from pydslash.io.checksums import Checksum, StatedSums, Sums
 from pydslash.io.orders import NATURAL, Order
 from pydslash.io.parts import Frame
+from pydslash.layout.identity import Identity
 from pydslash.layout.lattice import Lattice
 from pydslash.parallel.grid import Extents, spelled
 from pydslash.version import __version__
@@ -52,6 +55,23 @@ class StoredLinks:
     plaquette: Stated | None = None
     link_trace: Stated | None = None
     order: Order = NATURAL
+    further_files: tuple[Path, ...] = ()  # of the same size, in which the links go on
+    ancestry: str = ""  # as `ancestry` writes it
+
+    def summary(self) -> str:
+        """What tells this header from another file's."""
+        plaquette = self.plaquette and self.plaquette.value
+        return (
+            f"{self.format}, {spelled(self.dims)}, checksum {self.checksum}, plaquette {plaquette}"
+        )
+
+    def identity_of(self, own: Identity) -> Identity:
+        """That of the unsmeared links, unless the links have changed since the header was made."""
+        numbers, half = self.ancestry.split(), len(own.numbers)
+        with contextlib.suppress(ValueError):
+            if Identity.from_numbers(numbers[:half]).same_gauge(own):
+                return Identity.from_numbers(numbers[half:])
+        return own
 
     def check_size(self, present: int) -> None:
         claimed = math.prod(self.dims) * 4 * self.rows * 3 * self.dtype.itemsize
@@ -66,6 +86,13 @@ class StoredLinks:
                 f"{4 * self.dtype.itemsize}-bit links take {claimed:,} bytes, "
                 f"but it holds {present:,}"
             )
+
+
+def ancestry(own: Identity, inherited: Identity | None) -> str:
+    """For a header of smeared links: their own identity, and the one that they stand for."""
+    if not inherited or inherited.same_gauge(own):
+        return ""
+    return " ".join(f"{number:+.9f}" for number in (*own.numbers, *inherited.numbers))
 
 
 class StoredField(NamedTuple):
@@ -92,6 +119,7 @@ class Summary(NamedTuple):
     plaquette: float
     link_trace: float
     open_boundary: bool
+    ancestry: str
 
 
 class Writer(NamedTuple):

@@ -7,8 +7,10 @@ import numpy as np
 
 from pydslash.errors import InputError, one_of
 from pydslash.io import ildg, milc, nersc, openqcd
-from pydslash.io.parts import converted, write_records
-from pydslash.io.stored import Summary, Writer
+from pydslash.io.parts import converted
+from pydslash.io.records import write_records
+from pydslash.io.stored import Summary, Writer, ancestry
+from pydslash.layout.identity import Identity
 from pydslash.layout.links import NOT_SU3, Links
 
 WRITERS = {module.WRITER.name.lower(): module.WRITER for module in (nersc, ildg, milc, openqcd)}
@@ -26,7 +28,9 @@ def choose_writer(path: Path, format: str | None, bits: int | None) -> tuple[Wri
     return writer, one_of(f"bits, for {writer.name},", chosen, writer.dtypes)
 
 
-def write_links(path: Path, links: Links, writer: Writer, bits: int, overwrite: bool) -> None:
+def write_links(
+    path: Path, links: Links, identity: Identity | None, writer: Writer, bits: int, overwrite: bool
+) -> None:
     """Collective."""
     lattice, quality, dtype = links.lattice, links.quality, np.dtype(writer.dtypes[bits])
     if quality.defect > NOT_SU3:
@@ -34,7 +38,9 @@ def write_links(path: Path, links: Links, writer: Writer, bits: int, overwrite: 
             f"a gauge file holds SU(3) matrices, but an entry of these links is off by "
             f"{quality.defect:.1e}; boundary phases belong to the operator, not to the links"
         )
-    summary = Summary(lattice.dims, bits, links.plaquette, quality.trace, quality.open_boundary)
+    lattice.ranks.agree(format=writer.name, bits=bits)
+    means, history = (links.plaquette, quality.trace), ancestry(links.identity, identity)
+    summary = Summary(lattice.dims, bits, *means, quality.open_boundary, history)
     records = (writer.order.records(links, t) for t in range(lattice.local_dims[3]))
     slices = ((converted(data, dtype), numbers) for data, numbers in records)
     write_records(path, overwrite, lattice, slices, writer.checksum, partial(writer.frame, summary))

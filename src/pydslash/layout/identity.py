@@ -32,7 +32,7 @@ class Identity(NamedTuple):
         return *self.configuration, *self.gauge
 
     @classmethod
-    def from_numbers(cls, numbers: Sequence[float]) -> Identity:
+    def from_numbers(cls, numbers: Sequence[float | str]) -> Identity:
         values = tuple(map(float, numbers))
         if len(values) != 2 * SUMS or not all(map(math.isfinite, values)):
             raise InputError(f"an identity is {2 * SUMS} finite numbers, not {numbers!r}")

@@ -179,7 +179,8 @@ class Links:
     def fill_margin(self, links: slice = slice(4)) -> None:
         """One direction after another, margins included, which also fills the corners."""
         lattice, device = self.lattice, self.lattice.device
-        vars(self).pop("quality", None)
+        for known in ("quality", "_plaquettes", "spatial_plaquette"):
+            vars(self).pop(known, None)
         for mu in range(4):
             slabs = self.array[links].swapaxes(0, 4 - mu)
             for source, target, step in ((1, -1, -1), (-2, 0, 1)):
@@ -220,6 +221,11 @@ class Links:
     @cached_property
     def _plaquettes(self) -> tuple[float, tuple[float, ...]]:
         return self._sums(_plaquette, [(self.axis(mu), self.axis(nu)) for mu, nu in PLANES])
+
+    @cached_property
+    def spatial_plaquette(self) -> float:
+        planes = [(self.axis(mu), self.axis(nu)) for mu, nu in PLANES if nu < 3]
+        return self._sums(_plaquette, planes)[0]
 
     @property
     def plaquette(self) -> float:
