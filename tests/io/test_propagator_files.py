@@ -62,6 +62,7 @@ def test_scidac_has_what_chroma_and_pyquda_read(tmp_path, bits, letter):
     sums = [int(xml["checksum"].findtext(tag), 16) for tag in ("suma", "sumb")]
     assert sums == gauge_files.site_crcs(data, 144)
     assert xml["record-xml"].findtext("PropSource/Source/t_srce") == "3 1 0 4"
+    assert xml["record-xml"].findtext("PropSource/Source/Displacement/DisplacementType") == "NONE"
     assert xml["record-xml"].findtext("ForwardProp/FermionAction/FermionBC/boundary") == "1 1 1 0"
 
 
@@ -128,6 +129,78 @@ def test_what_a_file_leaves_unsaid_must_be_given(tmp_path):
     with pytest.raises(ds.FileError, match="give boundary="):
         ds.load_propagator(path, source=SITE)
     assert ds.load_propagator(path, source=SITE, boundary=TWISTED).boundary == TWISTED
+
+
+def action(xml, around="<Propagator>{}</Propagator>"):
+    source = "<PropSource><Source><t_srce>3 1 0 4</t_srce></Source></PropSource>"
+    forward = f"<ForwardProp><FermionAction>{xml}</FermionAction></ForwardProp>"
+    return around.format(forward + source).encode()
+
+
+@pytest.mark.parametrize(
+    ("xml", "right", "wrong"),
+    [
+        ("WILSON</FermAct><Mass>0.2</Mass>", {"mass": 0.2}, {"mass": 0.21}),
+        ("WILSON</FermAct><Kappa>0.12</Kappa>", {"kappa": 0.12}, {"kappa": 0.12, "csw": 1}),
+        (
+            "CLOVER</FermAct><Kappa>0.12</Kappa><clovCoeff>1.2</clovCoeff>",
+            {"kappa": 0.12, "csw": 1.2},
+            {"kappa": 0.1201, "csw": 1.2},
+        ),
+        (
+            "CLOVER</FermAct><Mass>0</Mass><clovCoeffR>1.5</clovCoeffR><clovCoeffT>0.9</clovCoeffT>"
+            "<AnisoParam><anisoP>true</anisoP><xi_0>3</xi_0><nu>1.1</nu></AnisoParam>",
+            {"mass": 0, "csw": (1.5, 0.9), "anisotropy": (3, 1.1)},
+            {"mass": 0, "csw": (1.5, 0.9)},
+        ),
+        ("DWF</FermAct><Mass>0.2</Mass>", None, {"mass": 0.2}),
+    ],
+)
+def test_chromas_action_is_checked_against_the_operator(tmp_path, xml, right, wrong):
+    header = action(f"<FermAct>{xml}<boundary>1 1 1 -1</boundary>")
+    path, gauge = chromas_file(tmp_path / "prop", header=header), solved().dirac.gauge
+    if right:
+        dirac = ds.Wilson(gauge, **right)
+        assert ds.load_propagator(path, dirac=dirac).dirac is dirac
+    with pytest.raises(ds.FileError, match=r"its \w+ is .* dirac's"):
+        ds.load_propagator(path, dirac=ds.Wilson(gauge, **wrong))
+
+
+def test_chromas_boundary_is_read_or_asked_for(tmp_path):
+    path = chromas_file(tmp_path / "prop", header=action("<FermBC>PERIODIC_FERMBC</FermBC>"))
+    assert ds.load_propagator(path).boundary == (1, 1, 1, 1)
+    for xml in ("", "<FermBC>BACKGROUND_FERMBC</FermBC><boundary>1 1 1 -1</boundary>"):
+        with pytest.raises(ds.FileError, match="give boundary="):
+            ds.load_propagator(chromas_file(path, header=action(xml)))
+
+
+def test_a_smeared_sink_is_read_from_chroma_and_written_for_it(tmp_path):
+    sink = "<PropSink><Sink><SinkType>SHELL_SINK</SinkType></Sink></PropSink>"
+    header = action("<boundary>1 1 1 -1</boundary>", f"<SinkSmear>{sink}{{}}</SinkSmear>")
+    loaded = ds.load_propagator(chromas_file(tmp_path / "in", header=header))
+    assert loaded.sink_description == "shell"
+    ds.save_propagator(ds.gaussian_smear(solved(), solved().dirac.gauge, 1, 2), tmp_path / "a.lime")
+    text = gauge_files.lime_records((tmp_path / "a.lime").read_bytes())["scidac-record-xml"][1]
+    xml = ElementTree.fromstring(text[:-1])
+    assert (xml.tag, xml.findtext("PropSink/Sink/SinkType")) == ("SinkSmear", "SHELL_SINK")
+    for end in ("PropSource/Source", "PropSink/Sink"):
+        assert xml.findtext(f"{end}/Displacement/DisplacementType") == "NONE"
+
+
+def test_a_bare_propagator_loads_with_what_its_errors_ask_for(tmp_path):
+    path, options = tmp_path / "bare", {}
+    path.write_bytes(gauge_files.lime({"scidac-binary-data": ARRAY.astype(">c16").tobytes()}))
+    for name, value in {"dims": DIMS, "source": SITE, "boundary": TWISTED}.items():
+        with pytest.raises(ds.FileError, match=f"{name}="):
+            ds.load_propagator(path, **options)
+        options[name] = value
+    assert np.array_equal(ds.load_propagator(path, **options).to_array(), ARRAY)
+
+
+def test_a_tail_that_32_bits_would_lose_is_refused(tmp_path):
+    with pytest.raises(ds.InputError, match="range of 32 bits"):
+        ds.save_propagator(solved() @ (1e-40 * np.eye(4)), tmp_path / "a.lime", bits=32)
+    assert not list(tmp_path.iterdir())
 
 
 def test_other_files_are_refused(tmp_path):

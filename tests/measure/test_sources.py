@@ -19,35 +19,6 @@ def test_wall_and_momentum_sources_fill_one_slice(device):
     assert (wall.site, wall.description) == ((0, 0, 0, 2), "wall")
 
 
-def test_a_wall_takes_only_fixed_links_unless_told_otherwise():
-    gauge = ds.Gauge.from_array(ds.Lattice(DIMS), LINKS)
-    fixed, wall = ds.fix_gauge(gauge, "coulomb", tol=1e-3), ds.wall_source(gauge.lattice)
-    smeared = ds.gaussian_smear(wall, fixed, 1, 2)
-    for source in (wall, smeared, ds.momentum_source(gauge.lattice, 0, (1, 0, 0))):
-        source.check_operator(ds.Wilson(fixed, mass=0.5))
-        with pytest.raises(ds.InputError, match="needs a fixed gauge"):
-            source.check_operator(ds.Wilson(gauge, mass=0.5))
-    with pytest.raises(ds.InputError, match="needs a fixed gauge"):
-        ds.gaussian_smear(wall, gauge, 1, 2)
-    ds.wall_source(gauge.lattice, any_gauge=True).check_operator(ds.Wilson(gauge, mass=0.5))
-
-
-def test_a_source_refuses_other_phases_than_it_assumed():
-    gauge, twisted = ds.Gauge.from_array(ds.Lattice(DIMS), LINKS), (1, 1j, 1, -1)
-    point, dirac = ds.point_source(gauge.lattice), ds.Wilson(gauge, mass=0.5, boundary=twisted)
-    plain, own = (
-        ds.sequential_source(ds.Propagator.from_columns(point.columns, boundary=phases), 0)
-        for phases in ((1, 1, 1, -1), twisted)
-    )
-    for source in (ds.gaussian_smear(point, gauge, 1, 2), ds.shift(point, gauge, 1), plain):
-        with pytest.raises(ds.InputError, match="boundary phase 1 in y"):
-            source.check_operator(dirac)
-    ds.shift(point, gauge, 0).check_operator(dirac)
-    told, inherited = ds.shift(own, gauge, 1, boundary=twisted), ds.shift(own, gauge, 1)
-    assert np.array_equal(told.columns.to_array(), inherited.columns.to_array())
-    inherited.check_operator(dirac)
-
-
 def test_diluted_pieces_are_disjoint_parts_of_the_noise(device):
     lattice = ds.Lattice(DIMS, device)
     options = {"seed": 3, "kind": "z2", "first": 5}

@@ -76,8 +76,8 @@ def test_memory_follows_the_batch_and_not_the_number_of_sources():
         stream = ds.solve_stream(dirac, itertools.islice(endless, count // 4))
         return peak_bytes(lambda: sum(source.inner(s.x).sum() for source, s in stream))
 
-    peak(100)
-    assert peak(1000) < 1.1 * peak(100)
+    peak(104)  # which compiles the kernels for the last batch too
+    assert peak(1000) < 1.1 * peak(104)
 
 
 def test_a_stream_names_a_bad_column_by_its_place_in_the_stream():

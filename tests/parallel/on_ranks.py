@@ -106,6 +106,44 @@ def sub_communicators(_):
     assert error(reference.wilson(gauge.to_array(), x.to_array(), team), b.to_array()) <= 1e-10
 
 
+def different_arguments(folder):
+    rank, lattice = WORLD.rank, ds.Lattice((4, 2, 2, 24))
+    gauge = ds.Gauge.random(lattice)
+    dirac = ds.Wilson(gauge, mass=3)
+    prop = ds.propagator(dirac)
+    for name, call in {
+        "dims": lambda: ds.Lattice((4, 2, 2, 24 + 24 * rank)),
+        "seed": lambda: ds.Gauge.random(lattice, rank),
+        "action": lambda: ds.Wilson(gauge, kappa=0.1 + 0.01 * rank),
+        "source": lambda: ds.propagator(dirac, (0, 0, 0, rank)),
+        "tol": lambda: ds.solve(dirac, prop.x, 1e-6 / (1 + rank)),
+        "first": lambda: ds.Spinor.noise(lattice, first=rank),
+        "momentum": lambda: ds.momentum_source(lattice, 0, (rank, 0, 0)),
+        "gamma": lambda: ds.meson(prop, 1 + rank),
+        "momenta": lambda: ds.nucleon(prop, momenta=[(rank, 0, 0)]),
+        "separation": lambda: ds.sequential_source(prop, rank),
+        "operation": lambda: ds.gaussian_smear(prop, gauge, 1, 2 + rank),
+        "smearing": lambda: ds.stout_smear(gauge, 0.1 * rank, 1),
+        "beta": lambda: ds.heatbath(gauge, 6 + rank, 1),
+        "condition": lambda: ds.fix_gauge(gauge, ("coulomb", "landau")[rank]),
+        "gauge_file": lambda: ds.load_gauge(folder / ("cfg.nersc", "cfg.ildg")[rank]),
+    }.items():
+        with pytest.raises(ds.InputError, match=f"rank 0 passed {name} = .* rank 1 passed {name}"):
+            call()
+
+
+def communicators_are_freed(_):
+    """Open MPI has no low limit, but gives out the lowest Fortran handle that is free."""
+    survivor = ds.Lattice((4, 2, 2, 24), comm=(comm := WORLD.Dup()))
+    comm.Free()
+    handles = set()
+    for _ in range(200):
+        handles.add(ds.Lattice((4, 2, 2, 24), comm=(comm := WORLD.Split(0))).ranks.comm.py2f())
+        comm.Free()
+    assert len(handles) < 20
+    assert ds.Spinor.noise(survivor).norm2() == 12 * survivor.volume
+
+
 for check in sys.argv[2:]:
     globals()[check](Path(sys.argv[1]))
 if WORLD.rank == 0:

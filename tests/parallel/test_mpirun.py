@@ -36,6 +36,7 @@ def folder(tmp_path):
     ("ranks", "checks"),
     [
         (2, "operators wide_vectors correlators local_arrays"),
+        (2, "different_arguments communicators_are_freed"),
         (3, "operators correlators"),
         (4, "operators correlators local_arrays sub_communicators"),
     ],
@@ -142,6 +143,8 @@ def test_ctrl_c_ends_the_job():
     ("variables", "message"),
     [
         ({"PMI_SIZE": "4", "PMI_RANK": "0"}, "launcher does not belong"),
+        ({"PALS_RANKID": "1", "PALS_LOCAL_SIZE": "1"}, "launcher does not belong"),
+        ({"PMIX_RANK": "1", "MPI4PY_LIBMPI": "absent"}, "no MPI library"),
         (
             {"SLURM_STEP_NUM_TASKS": "4", "SLURM_PROCID": "0", "MPI4PY_LIBMPI": "absent"},
             "no MPI library",
@@ -154,6 +157,31 @@ def test_a_foreign_launcher_is_refused_unless_opted_out(folder, variables, messa
     result = run(*command, **variables)
     assert result.returncode and message in result.stderr and not result.stdout
     assert "plaquette" in output(*command, **variables, PYDSLASH_MPI="0")
+
+
+@pytest.mark.parametrize(
+    "launcher",
+    [
+        "SLURM_STEP_NUM_TASKS=1 SLURM_PROCID=0",  # PMIx alone, inside an interactive job
+        "PALS_RANKID=$PMIX_RANK PALS_LOCAL_SIZE=1",
+    ],
+)
+def test_ranks_find_each_other_when_the_launcher_gives_no_size(launcher):
+    hidden = "-u OMPI_COMM_WORLD_SIZE -u OMPI_COMM_WORLD_RANK"
+    script = "import pydslash as ds; assert ds.Lattice((4, 4, 4, 4)).local_volume == 128"
+    output(*mpirun(2), "sh", "-c", f'env {hidden} {launcher} "$0" -c "$1"', sys.executable, script)
+
+
+@pytest.mark.parametrize(
+    "variables",
+    [
+        {"SLURM_PROCID": "0"},
+        {"SLURM_STEP_NUM_TASKS": "1", "PMIX_RANK": "0", "PMIX_NAMESPACE": "slurm.pmix.7.0"},
+    ],
+)
+def test_a_batch_job_of_one_process_loads_no_mpi(variables):
+    script = "import sys, pydslash as ds; ds.Lattice((2, 2, 2, 2)); print('mpi4py' in sys.modules)"
+    assert output(sys.executable, "-c", script, **variables) == "False\n"
 
 
 def test_one_process_needs_no_mpi_library(folder):

@@ -18,9 +18,12 @@ from pydslash.layout.columns import PerColumn
 from pydslash.layout.field import Field, Layout, View
 from pydslash.layout.geometry import strides_of
 from pydslash.layout.lattice import Lattice, check_lattice
+from pydslash.layout.marks import Marks, Noise
 from pydslash.layout.memory import require_room
 from pydslash.layout.noise import KINDS, fill_with_noise
 from pydslash.layout.storage import Storage, checked_precision
+
+_UNMARKED = Marks()
 
 
 def _point(item: Item, field: View, lexical: Buffer, site: Value, components: Buffer) -> None:
@@ -35,12 +38,14 @@ class Spinor:
     Make one with `noise`, `point`, `zeros`, `from_array` or `concatenate`. `+`, `-`, `*` and `/`
     work column by column, and `matrix @ psi` applies a 4x4 matrix to the spin. `precision` is
     "double", "single" or "half". Under MPI every method but `local_array` is collective.
+
+    A spinor remembers the links and the boundary phases that it was made with, and refuses others.
     """
 
     __array_ufunc__ = None  # NumPy's numbers and arrays then leave products to us
 
-    def __init__(self, field: Field, batched: bool = True) -> None:
-        self.field, self.batched = field, batched
+    def __init__(self, field: Field, batched: bool = True, marks: Marks = _UNMARKED) -> None:
+        self.field, self.batched, self.marks = field, batched, marks
         self.lattice, self.precision = field.layout.lattice, field.precision
 
     @classmethod
@@ -76,7 +81,10 @@ class Spinor:
         `kind` is "z4" (1, i, -1, -i), "z2" (1, -1) or "gaussian" (complex, of mean square 1).
         """
         spinor = cls.empty(lattice, count, precision)
-        fill_with_noise(spinor.field, seed, one_of("kind", kind, KINDS), first)
+        kind = one_of("kind", kind, KINDS)
+        lattice.ranks.agree(count=count, seed=seed, kind=kind, first=first)
+        fill_with_noise(spinor.field, seed, kind, first)
+        spinor.marks = Marks(noise=Noise(f"{kind} noise {first} of seed {seed}"))
         return spinor
 
     @classmethod
@@ -90,7 +98,9 @@ class Spinor:
         """Point sources at (x, y, z, t), one column for each component 3 * spin + colour."""
         chosen = [whole_number("a component", index, below=12) for index in np.ravel(components)]
         spinor = cls.empty(lattice, len(chosen), precision)
-        local = np.subtract(lattice.site("the source", site), lattice.origin)
+        site = lattice.site("the source", site)
+        lattice.ranks.agree(source=site, components=chosen)
+        local = np.subtract(site, lattice.origin)
         here = np.all((local >= 0) & (local < lattice.local_dims))
         number = int(local @ strides_of(lattice.local_dims)) if here else -1
         field, layout = spinor.field, spinor.field.layout
@@ -114,6 +124,7 @@ class Spinor:
             part = lattice.local_part("a Spinor", array, (4, 3), local)
             if part.ndim > 7:
                 raise InputError(f"a Spinor's array has 6 or 7 axes, not the shape {part.shape}")
+        lattice.ranks.agree(columns=part.shape[:-6], precision=precision)
         spinor = cls.empty(lattice, len(part) if part.ndim == 7 else None, precision)
         dtype = np.complex64 if part.dtype == np.complex64 else np.complex128
         relayout.from_array(spinor.field, lattice.device.upload(part.astype(dtype, copy=False)))
@@ -130,6 +141,7 @@ class Spinor:
             check_spinor("each spinor", spinor, first.lattice, first.precision)
         result, start = cls.zeros(first.lattice, count, first.precision), 0
         for spinor in spinors:
+            result.marks = result.marks.joined(spinor.marks)
             relayout.insert(result.field, spinor.field, start)
             start += len(spinor)
         return result
@@ -159,7 +171,14 @@ class Spinor:
     def astype(self, precision: str) -> Spinor:
         """A copy in another precision."""
         result = Spinor.empty(self.lattice, len(self), precision)
-        return Spinor(relayout.relayout(result.field, self.field), self.batched)
+        return self._holding(relayout.relayout(result.field, self.field))
+
+    def unmarked(self) -> Spinor:
+        """The same memory, without the record of the links, phases and noise that made it."""
+        return Spinor(self.field, self.batched)
+
+    def _holding(self, field: Field) -> Spinor:
+        return Spinor(field, self.batched, self.marks)
 
     def copy(self) -> Spinor:
         """A copy with memory of its own."""
@@ -171,13 +190,22 @@ class Spinor:
 
     def inner(self, other: Spinor) -> np.ndarray:
         """The sum of conj(self) * other for each column, in double precision."""
-        return self._per_column(algebra.inner_products(self.field, self._like(other).field))
+        self._joined(other)
+        return self._per_column(algebra.inner_products(self.field, other.field))
 
     def _per_column(self, values: np.ndarray) -> np.ndarray:
         return values if self.batched else values[0]
 
-    def _like(self, other: Spinor) -> Spinor:
-        return check_spinor("the other field", other, self.lattice, self.precision, len(self))
+    def _joined(self, other: Spinor) -> Marks:
+        """Refuse a field that does not match."""
+        check_spinor("the other field", other, self.lattice, self.precision, len(self))
+        return self.marks.joined(other.marks)
+
+    def _plus(self, sign: int, other: Spinor) -> Spinor:
+        marks = self._joined(other)
+        return Spinor(
+            algebra.combination((1, self.field), (sign, other.field)), self.batched, marks
+        )
 
     def __deepcopy__(self, memo: object = None) -> Spinor:
         return self.copy()
@@ -185,7 +213,8 @@ class Spinor:
     __copy__ = __deepcopy__
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Spinor.from_array, (self.lattice, self.local_array(), self.precision)
+        arguments = self.lattice, self.local_array(), self.precision
+        return Spinor.from_array, arguments, {"marks": self.marks}
 
     def __len__(self) -> int:
         return self.field.layout.columns
@@ -194,31 +223,26 @@ class Spinor:
         columns = np.arange(len(self))[index]
         result = Spinor.empty(self.lattice, len(columns) if columns.ndim else None, self.precision)
         relayout.relayout(result.field, self.field, columns.reshape(-1))
+        result.marks = self.marks
         return result
 
     def __add__(self, other: Spinor) -> Spinor:
-        return Spinor(
-            algebra.combination((1, self.field), (1, self._like(other).field)), self.batched
-        )
+        return self._plus(1, other)
 
     def __sub__(self, other: Spinor) -> Spinor:
-        return Spinor(
-            algebra.combination((1, self.field), (-1, self._like(other).field)), self.batched
-        )
+        return self._plus(-1, other)
 
     def __mul__(self, factor: complex | np.ndarray) -> Spinor:
         if not isinstance(factor, numbers.Number | np.ndarray | list | tuple):
             return NotImplemented
         if np.shape(factor) not in ((), (len(self),)):
             raise InputError(f"a factor is one number, or {len(self)}: one for each column")
-        return Spinor(algebra.combination((factor, self.field)), self.batched)
+        return self._holding(algebra.combination((factor, self.field)))
 
     __rmul__ = __mul__
 
     def __rmatmul__(self, matrix: np.ndarray) -> Spinor:
-        return Spinor(
-            algebra.mix_spins(spin_matrix("the factor", matrix), self.field), self.batched
-        )
+        return self._holding(algebra.mix_spins(spin_matrix("the factor", matrix), self.field))
 
     def __truediv__(self, divisor: complex | np.ndarray) -> Spinor:
         return self * (1 / np.asarray(divisor))

@@ -1,6 +1,5 @@
 """Covariant shifts and Gaussian smearing of spinors, sources and propagators. Collective."""
 
-import dataclasses
 import math
 from collections.abc import Sequence
 from typing import TypeVar
@@ -11,12 +10,11 @@ from pydslash.layout.hops import covariant_hops
 from pydslash.layout.spinor import Spinor, check_spinor
 from pydslash.measure.propagator import Propagator
 from pydslash.measure.sources import Source
-from pydslash.wilson.action import checked_boundary
+from pydslash.wilson.action import phases_for
 
 Quarks = TypeVar("Quarks", Spinor, Source, Propagator)
 Boundary = Sequence[complex] | None
 
-_USUAL_PHASES = (1, 1, 1, -1)
 _MOST_GROWTH = 10  # of the roughest mode in all steps; Chroma's own examples reach 5
 
 
@@ -47,8 +45,8 @@ def shift(
     """U_mu(x) psi(x + mu) or, for a `sign` of -1, U_mu(x - mu)^+ psi(x - mu).
 
     `field` is a Spinor, a Source or a Propagator, which is shifted at its sink. `boundary` holds
-    the phases across the edges: by default a propagator's own, and otherwise (1, 1, 1, -1). A
-    Source remembers the phases that were assumed, and refuses an operator with others.
+    the phases across the edges: by default those that the field was made with, and otherwise
+    (1, 1, 1, -1). The result remembers them, and a solve refuses it if the operator has others.
     """
     mu, sign = whole_number("mu", mu, below=4), one_of("sign", sign, (1, -1))
     change = f"shift along {'+' if sign > 0 else '-'}{'xyzt'[mu]}"
@@ -67,25 +65,20 @@ def _hopped(
 ) -> Quarks:
     if not isinstance(gauge, Gauge):
         raise InputError(f"the links must be a Gauge, not {type(gauge).__name__}")
-    phases = checked_boundary(_phases_of(field) if boundary is None else boundary)
-
-    def hopped(psi: Spinor) -> Spinor:
-        check_spinor("the field", psi, gauge.lattice)
-        result = covariant_hops(gauge.links, psi.field, legs, phases, diagonal, weight, steps)
-        return Spinor(result, psi.batched)
-
-    if isinstance(field, Propagator):
-        return field.changed(hopped(field.x), change)
     if isinstance(field, Source):
         field.check_links(gauge)
-        assumed = {leg // 2 for leg in legs if boundary is None}
-        known = tuple(phases[mu] if mu in assumed else field.phases[mu] for mu in range(4))
-        return dataclasses.replace(field.changed(hopped(field.columns), change), phases=known)
-    return hopped(field)
-
-
-def _phases_of(field: Spinor | Source | Propagator) -> Sequence[complex]:
-    if isinstance(field, Source):
-        pairs = zip(field.phases, _USUAL_PHASES, strict=True)
-        return [usual if own is None else own for own, usual in pairs]
-    return field.boundary if isinstance(field, Propagator) else _USUAL_PHASES
+        psi, marks = field.columns, field.marks
+    elif isinstance(field, Propagator):
+        psi, marks = field.x, field.x.marks
+        boundary = field.boundary if boundary is None else boundary
+    else:
+        psi, marks = field, check_spinor("the field", field, gauge.lattice).marks
+    check_spinor("the field", psi, gauge.lattice)
+    phases, crossed = phases_for(marks, boundary), {leg // 2 for leg in legs}
+    gauge.lattice.ranks.agree(operation=change, weight=weight, boundary=phases)
+    used = [phases[mu] if mu in crossed else None for mu in range(4)]
+    marks = marks.on(gauge.identity, "the field", "the links")
+    marks = marks.with_phases(used, "the field", f"this {change}")
+    hopped = covariant_hops(gauge.links, psi.field, legs, phases, diagonal, weight, steps)
+    result = Spinor(hopped, psi.batched, marks)
+    return result if isinstance(field, Spinor) else field.changed(result, change)

@@ -12,7 +12,8 @@ import numpy as np
 
 from pydslash.kernels.buffer import Records
 from pydslash.layout.algebra import slice_norms2
-from pydslash.measure.momenta import Momenta
+from pydslash.measure.momenta import Momenta, checked_momenta
+from pydslash.measure.noisy import check_pair, check_source_matrices
 from pydslash.measure.propagator import Propagator, check_propagator
 from pydslash.measure.slices import colour_products, correlators
 from pydslash.wilson.gamma import GAMMA5, Gamma, Gammas, gamma_matrices, gamma_matrix
@@ -44,6 +45,9 @@ def meson(
     other = prop if other is None else check_propagator("the other propagator", other, prop)
     sink, g5 = gamma_matrices(gamma), numbered(GAMMA5)
     source = sink if source_gamma is None else gamma_matrix("source_gamma", source_gamma)
+    prop.x.lattice.ranks.agree(gamma=sink, source_gamma=source, momenta=checked_momenta(momenta))
+    check_source_matrices(source @ g5, prop.x, other.x)
+    check_pair(prop.x, other.x, checked_momenta(momenta))
     # Only the products conj(S'[i, l]) S[j, k] that have a weight are formed: 64 for all 16 mesons.
     weights = np.einsum("...ij,...kl->...iljk", g5 @ sink, source @ g5)
     needed = weights.reshape(-1, 4, 4, 4, 4).any(axis=0)

@@ -17,7 +17,8 @@ from pydslash.kernels.complex import Complex, dot, third_row, times_vector
 from pydslash.kernels.trace import Item, Value
 from pydslash.layout.relayout import complex_buffer, load_complex
 from pydslash.layout.spinor import spin_matrix
-from pydslash.measure.momenta import Momenta
+from pydslash.measure.momenta import Momenta, checked_momenta
+from pydslash.measure.noisy import check_baryon
 from pydslash.measure.propagator import Propagator, check_propagator
 from pydslash.measure.slices import OnSlice, correlators
 from pydslash.wilson.gamma import GAMMA5, gamma, partner
@@ -67,6 +68,8 @@ def nucleon(
     if isinstance(projector, str):
         projector = PROJECTORS[one_of("projector", projector, PROJECTORS)]
     matrix = spin_matrix("projector", projector)
+    prop.x.lattice.ranks.agree(projector=matrix, momenta=checked_momenta(momenta))
+    check_baryon(prop.x, other.x)
     columns, weights = [], []
     for (a, b, c), (spin, (paired, unit)), n in itertools.product(
         itertools.permutations(range(3)), enumerate(_C_G5), range(4)

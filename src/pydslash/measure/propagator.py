@@ -1,38 +1,24 @@
-"""Propagators that are right on every time slice.
-
-A heavy quark's propagator falls by many orders away from its source, so a small global residual
-says nothing about its tail. Each slice is therefore tested against the solution on that slice.
-What is left of the residual on the slices that fail is solved for and added, until all pass.
-"""
+"""Propagators: the solutions for twelve sources, with what contractions need to know of them."""
 
 from __future__ import annotations
 
 import dataclasses
-import time
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
-from pydslash.errors import ConvergenceError, InputError
-from pydslash.layout.algebra import keep_slices, occupied_slices, slice_norms2
+from pydslash.errors import InputError
+from pydslash.layout.algebra import occupied_slices
 from pydslash.layout.lattice import Lattice
 from pydslash.layout.memory import Budget, budget_bytes
-from pydslash.layout.relayout import relayout
 from pydslash.layout.spinor import Spinor, check_spinor, spin_matrix
+from pydslash.measure.noisy import check_source_matrices
 from pydslash.measure.sources import Source, point_source
 from pydslash.mrhs.batches import plan_batches
 from pydslash.mrhs.solve import MAX_ITERATIONS, Progress, Solution, solve_columns
-from pydslash.solvers.options import Options, Solver, checked_options
-from pydslash.wilson.action import checked_boundary
-from pydslash.wilson.even_odd import residual_field
+from pydslash.solvers.options import Solver, checked_options
+from pydslash.wilson.action import phases_for
 from pydslash.wilson.operator import Wilson, check_operator
-
-SLICE_FACTOR = 1000  # a slice's own relative residual may be this many times the tolerance
-_LOOSEST_SLICE = 1e-2
-_MARGIN = 0.1
-_MOST_PASSES = 40
-_NEGLIGIBLE = 1e-115  # residuals this small are near the end of double precision's range
 
 
 @dataclasses.dataclass(frozen=True)
@@ -59,12 +45,15 @@ class Propagator(Solution):
         cls,
         columns: Spinor,
         source: Sequence[int] = (0, 0, 0, 0),
-        boundary: Sequence[complex] = (1, 1, 1, -1),
+        boundary: Sequence[complex] | None = None,
     ) -> Propagator:
-        """Twelve columns that were not solved for here: the residuals and `tol` are NaN."""
+        """Twelve columns that were not solved for here: the residuals and `tol` are NaN.
+
+        `boundary` is by default that of the solve that gave them, and otherwise (1, 1, 1, -1).
+        """
         given = Source(columns, tuple(source))
         unknown, iterations = np.full(12, np.nan), np.zeros(12, int)
-        phases = checked_boundary(boundary)
+        phases = phases_for(columns.marks, boundary)
         return cls(columns, unknown, iterations, 0.0, (), 0, given.site, np.nan, phases, "unknown")
 
     @property
@@ -94,6 +83,7 @@ class Propagator(Solution):
 
     def __matmul__(self, matrix: np.ndarray) -> Propagator:
         matrix, (spins, colours) = spin_matrix("the factor", matrix), np.divmod(np.arange(12), 3)
+        check_source_matrices(matrix, self.x)
         x = Spinor.zeros(self.x.lattice, 12, self.x.precision)
         for others in (spins ^ bits for bits in range(4)):  # a gamma matrix needs one of the four
             if matrix[others, spins].any():
@@ -111,6 +101,7 @@ def check_propagator(name: str, value: object, like: Propagator | None = None) -
         )
     if like:
         check_spinor(name, value.x, like.x.lattice)
+        value.x.marks.on(like.x.marks.identity, name, "the first")
         if value.source != like.source:
             raise InputError(f"{name} has its source at {value.source}, not at {like.source}")
     return value
@@ -132,6 +123,7 @@ def propagator(
     max_iterations: int = MAX_ITERATIONS,
     memory: Budget = None,
     progress: Progress | None = None,
+    every_slice: bool = True,
 ) -> Propagator:
     """The propagator from a site (x, y, z, t), a `Source`, a propagator or any twelve columns.
 
@@ -141,24 +133,16 @@ def propagator(
     Every column's true residual meets `tol`. On each time slice it is also below 1000 `tol` of
     the solution or the source there, so a heavy quark's correlator is right at late times too.
     """
-    began = time.perf_counter()
     check_operator(dirac)
     options = checked_options(tol, solver, precision, max_iterations)
     budget = budget_bytes(dirac.lattice, memory)
-    choice = options.choice
-    # Refuse what cannot fit before allocating: the solve, and the mending after it.
-    plan_batches(dirac, 12, budget, 24, 2, choice)
-    mending = dataclasses.replace(options, choice=choice.relaxed())
-    plan_batches(dirac, 12, budget, 48, 2, mending.choice)
+    plan_batches(dirac, 12, budget, 24, 2, options.choice)  # refuses before the source is allocated
     given = _as_source(dirac.lattice, source)
     b = check_spinor("the source", given.columns, dirac.lattice)
-    b = b if b.precision == "double" else b.astype("double")
-    solution = _mend_slices(
-        dirac, b, solve_columns(dirac, b, options, budget, progress=progress), mending
-    )
-    fields: dict[str, Any] = vars(solution) | {"seconds": time.perf_counter() - began}
+    given.check_operator(dirac)
+    solution = solve_columns(dirac, b, options, budget, every_slice, progress=progress)
     return Propagator(
-        **fields,
+        **vars(solution),
         source=given.site,
         tol=options.tol,
         boundary=dirac.action.boundary,
@@ -171,47 +155,9 @@ def _as_source(lattice: Lattice, source: Sequence[int] | Source | Spinor | Propa
     if isinstance(source, Source):
         return source
     if isinstance(source, Propagator):
-        return Source(source.x, source.source, f"a propagator from ({source.source_description})")
+        description = f"a propagator from ({source.source_description})"
+        return Source(source.x, source.source, description, phases=source.boundary)
     if isinstance(source, Spinor):
         slices = np.flatnonzero(occupied_slices(source.field))
         return Source(source, (0, 0, 0, int(slices[0]) if len(slices) == 1 else 0))
     return point_source(lattice, source)
-
-
-def _mend_slices(dirac: Wilson, b: Spinor, solution: Solution, options: Options) -> Solution:
-    x, iterations, history = solution.x, solution.iterations, solution.history
-    slice_tol = min(SLICE_FACTOR * options.tol, _LOOSEST_SLICE)
-    given = np.sqrt(slice_norms2(b.field))
-    norms = np.where(given.any(axis=1), np.linalg.norm(given, axis=1), 1)
-    for _ in range(_MOST_PASSES):
-        r = residual_field(dirac, x.field, b.field)
-        left = np.sqrt(slice_norms2(r))
-        # Where the source cancels against the hops, its own rounding limits the residual.
-        scale = np.maximum(dirac.action.diagonal * np.sqrt(slice_norms2(x.field)), given)
-        allowed = np.maximum(slice_tol * scale, _NEGLIGIBLE)
-        residuals, failing = np.linalg.norm(left, axis=1) / norms, left > allowed
-        # Only rounding can bring a verified column back above the tolerance.
-        failing[residuals > options.tol * (1 + 1e-9)] = True
-        if not failing.any():
-            return dataclasses.replace(
-                solution,
-                residuals=np.minimum(residuals, options.tol),
-                iterations=iterations,
-                history=history,
-            )
-        unmended = failing.any(axis=1)
-        failing |= (left > _MARGIN * allowed) & unmended[:, None]
-        keep_slices(r, failing)
-        size = np.linalg.norm(left * failing, axis=1)[unmended]
-        tol = _MARGIN * (allowed[unmended].min(axis=1) / size).min()
-        spare = max(options.max_iterations - int(iterations.max()), 0)
-        tol = float(np.clip(tol, 1e-10, _MARGIN))
-        stricter = dataclasses.replace(options, tol=tol, max_iterations=spare)
-        correction = solve_columns(dirac, Spinor(r), stricter, solution.memory, held=24)
-        relayout(x.field, correction.x.field, add=True)
-        iterations = iterations + correction.iterations
-        history += tuple(f"for the far time slices, {line}" for line in correction.history)
-        del r, correction
-    columns = np.flatnonzero(unmended)
-    cause = "some time slices stayed inaccurate beside the solution on them"
-    raise ConvergenceError(cause, columns.tolist(), residuals[columns].tolist())

@@ -11,13 +11,15 @@ from typing import Any
 
 import numpy as np
 
-from pydslash.errors import FileError, InputError, one_of
+from pydslash.errors import FileError, InputError, as_path, four_integers, one_of
 from pydslash.io import chroma, hdf5, lime
 from pydslash.io.output import about
 from pydslash.io.reader import first_bytes
 from pydslash.io.stored import StoredField
 from pydslash.kernels.device import Device
+from pydslash.layout.identity import Identity
 from pydslash.layout.lattice import Lattice
+from pydslash.layout.marks import Marks, Noise, Sharing
 from pydslash.layout.memory import require_room
 from pydslash.layout.spinor import Spinor
 from pydslash.measure.meson import meson
@@ -30,6 +32,7 @@ from pydslash.wilson.operator import Wilson, check_operator
 FORMAT, FORMAT_VERSION = "pydslash propagator", 1
 _SCIDAC_SUFFIXES = (".lime", ".scidac")
 _OF_THE_OPERATOR = ("plaquette", "mass", "csw", "anisotropy", "cf", "boundary", "adjoint")
+_SINGLE = np.finfo(np.float32)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -44,6 +47,7 @@ def _operator_facts(dirac: Wilson) -> dict[str, Any]:
     return {
         "gauge_file": os.fsencode(origin.path).decode(errors="replace") if origin else "",
         "gauge_checksum": (origin and origin.checksum) or "",
+        "gauge_verified": dirac.gauge.verified,
         "plaquette": dirac.gauge.plaquette(),
         "open_boundary": dirac.gauge.open_boundary,
         "kappa": dirac.kappa,
@@ -56,6 +60,23 @@ def _operator_facts(dirac: Wilson) -> dict[str, Any]:
     }
 
 
+def _facts_of_marks(marks: Marks) -> dict[str, Any]:
+    facts: dict[str, Any] = {"gauge_identity": marks.identity.numbers} if marks.identity else {}
+    if marks.noise and marks.boundary:
+        name, sharing, at_rest = marks.noise
+        facts |= {"noise": name, "noise_sharing": int(sharing), "noise_at_rest": at_rest}
+    return facts
+
+
+def _marks_of_facts(facts: Mapping[str, Any], boundary: tuple[complex, ...]) -> Marks:
+    numbers, noise = facts.get("gauge_identity"), None
+    if "noise" in facts:
+        sharing = Sharing(facts.get("noise_sharing", 0))
+        noise = Noise(facts["noise"], sharing, facts.get("noise_at_rest", True))
+    identity = Identity.from_numbers(numbers) if numbers else None
+    return Marks(identity, boundary=boundary, noise=noise)
+
+
 def _facts(prop: Propagator) -> dict[str, Any]:
     lattice = prop.x.lattice
     return {
@@ -63,6 +84,7 @@ def _facts(prop: Propagator) -> dict[str, Any]:
         "grid": lattice.grid,
         **(prop.provenance if isinstance(prop, LoadedPropagator) else {}),
         **(_operator_facts(prop.operator) if prop.operator else {}),
+        **_facts_of_marks(prop.x.marks),
         "format": FORMAT,
         "format_version": FORMAT_VERSION,
         "dims": lattice.dims,
@@ -89,13 +111,17 @@ def save_propagator(
     `format` is "hdf5" or "scidac", which is Chroma's: by default HDF5, unless the path ends in
     .lime or .scidac. Only SciDAC also takes `bits=32`.
     """
-    file, lattice = Path(path).expanduser(), check_propagator("the propagator", prop).x.lattice
+    file, lattice = as_path(path), check_propagator("the propagator", prop).x.lattice
     implied = "scidac" if file.suffix.lower() in _SCIDAC_SUFFIXES else "hdf5"
     format = one_of("format", implied if format is None else format, ("hdf5", "scidac"))
     bits = one_of(f"bits, for {format},", bits, (64, 32) if format == "scidac" else (64,))
+    lattice.ranks.agree(format=format, bits=bits)
     pion = meson(prop)
     if not np.isfinite(pion).all():
         raise InputError("the propagator holds NaN or infinity")
+    norms, entries = np.sqrt(pion[pion > 0]), 144 * lattice.volume / len(pion)
+    if bits == 32 and ((norms / entries**0.5 < _SINGLE.tiny) | (norms > _SINGLE.max)).any():
+        raise InputError("on some time slices the propagator is past the range of 32 bits: use 64")
     columns, solve = (
         prop.x.local_array(),
         {"residuals": prop.residuals, "iterations": prop.iterations},
@@ -120,18 +146,25 @@ def load_propagator(
     dirac: Wilson | None = None,
     source: Sequence[int] | None = None,
     boundary: Sequence[complex] | None = None,
+    dims: Sequence[int] | None = None,
 ) -> LoadedPropagator:
     """Read and verify an HDF5 or SciDAC propagator, which then goes into any contraction.
 
     `device`, `comm` and `grid` are those of `Lattice`. In their place, `dirac` puts the propagator
     on that operator's lattice and becomes `prop.dirac`, unless the file names another operator.
-    `source` and `boundary` are for a file that does not state its site (x, y, z, t) and phases.
+    `source`, `boundary` and `dims` are for a file that does not state its site (x, y, z, t), its
+    phases and its extents.
     """
-    file = Path(path).expanduser()
+    file = as_path(path)
     if dirac is not None:
         check_operator(dirac)
     with (dirac.lattice.ranks if dirac else ranks_of(comm)).together(), about(file):
-        stored = _stored(file)
+        given = None if dims is None else four_integers("dims", dims)
+        stored = _stored(file, given or (dirac.lattice.dims if dirac else None))
+        if given not in (None, stored.dims):
+            raise FileError(
+                f"the file's extents are {spelled(stored.dims)}, not {spelled(given or ())}"
+            )
         facts = dict(stored.facts)
         if source is None and "source" not in facts:
             raise FileError("the file does not say where its source is: give source=(x, y, z, t)")
@@ -143,6 +176,8 @@ def load_propagator(
             boundary = dirac.action.boundary if dirac else _phases(facts)
         site = facts["source"] if source is None else source
         bare = Propagator.from_columns(_columns(stored, lattice), site, boundary)
+        marks = _marks_of_facts(facts, bare.boundary)
+        bare.x.marks = marks.on(dirac.gauge.identity, "the file", "dirac") if dirac else marks
         pion = meson(bare)
         if not np.isfinite(pion).all():
             raise FileError("the propagator holds NaN or infinity")
@@ -163,10 +198,10 @@ def load_propagator(
     return LoadedPropagator(**fields, provenance=facts)
 
 
-def _stored(file: Path) -> StoredField:
+def _stored(file: Path, dims: Sequence[int] | None) -> StoredField:
     start = first_bytes(file)
     if start.startswith(lime.MAGIC):
-        stored = chroma.stored_propagator(file)
+        stored = chroma.stored_propagator(file, dims)
     elif start.startswith(hdf5.MAGIC):
         small = ("pion", "residuals", "iterations")
         stored = hdf5.stored_result(file, FORMAT, small, "propagator", chroma.SITE)
@@ -181,19 +216,27 @@ def _stored(file: Path) -> StoredField:
 
 def _phases(facts: Mapping[str, Any]) -> list[complex]:
     try:
-        x, y, z, t = map(complex, facts.get("boundary", (1, 1, 1, -1)))
+        x, y, z, t = map(complex, facts.get("boundary", ()))
     except (TypeError, ValueError):
-        raise FileError("the file's boundary is not four phases: give boundary=") from None
+        raise FileError("the file does not state four boundary phases: give boundary=") from None
     return [x, y, z, t]
 
 
 def _check_same_operator(stored: StoredField, dirac: Wilson) -> None:
     if stored.dims != dirac.lattice.dims:
         raise FileError(f"its extents are {spelled(stored.dims)}, but dirac is on {dirac.lattice}")
-    given = _operator_facts(dirac)
+    if "foreign_action" in stored.facts:
+        raise FileError(f"its action is {stored.facts['foreign_action']}, which dirac's is not")
+    numbers, identity = stored.facts.get("gauge_identity"), dirac.gauge.identity
+    if numbers and identity and not identity.same_gauge(Identity.from_numbers(numbers)):
+        same = identity.same_configuration(Identity.from_numbers(numbers))
+        where = "in another gauge" if same else "on another configuration"
+        raise FileError(f"it was solved {where} than dirac's")
+    # Chroma's numbers are as they were typed, or printed from single precision.
+    given, rounding = _operator_facts(dirac), 1e-12 if "plaquette" in stored.facts else 5e-6
     for name in _OF_THE_OPERATOR:
         stated = np.array(stored.facts.get(name, ())).astype(complex)
-        if stated.size and not np.allclose(stated, given[name], rtol=0, atol=1e-12):
+        if stated.size and not np.allclose(stated, given[name], rtol=0, atol=rounding):
             raise FileError(f"its {name} is {stored.facts[name]}, but dirac's is {given[name]}")
 
 

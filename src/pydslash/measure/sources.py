@@ -17,10 +17,12 @@ from pydslash.layout.algebra import keep_slices, modulate
 from pydslash.layout.columns import PerColumn, numbers_of
 from pydslash.layout.field import View
 from pydslash.layout.lattice import Lattice, check_lattice
+from pydslash.layout.marks import UNKNOWN, Marks, Noise, Phases, Sharing
 from pydslash.layout.noise import KINDS
 from pydslash.layout.relayout import Elsewhere, elsewhere
 from pydslash.layout.spinor import Spinor
 from pydslash.measure.momenta import checked_momentum, wave_on_slice
+from pydslash.mrhs.solve import solution_marks
 from pydslash.wilson.operator import Wilson
 
 DILUTIONS = ("spin", "colour", "time")
@@ -32,15 +34,15 @@ class Source:
     """Twelve `columns`, one for each 3 * spin + colour, for `propagator`.
 
     Correlators count time and position from `site`. `description` says what the source is.
-    A solve is refused unless the operator has the boundary `phases` that are not None and, with
-    `needs_fixed_gauge`, links from `fix_gauge`.
+    A solve is refused unless the operator has the links and phases that the columns were made with,
+    the boundary `phases` that are not None and, with `needs_fixed_gauge`, links from `fix_gauge`.
     """
 
     columns: Spinor
     site: tuple[int, ...] = (0, 0, 0, 0)
     description: str = "field"
     _: dataclasses.KW_ONLY
-    phases: tuple[complex | None, ...] = dataclasses.field(default=(None,) * 4, repr=False)
+    phases: Phases = dataclasses.field(default=UNKNOWN, repr=False)
     needs_fixed_gauge: bool = dataclasses.field(default=False, repr=False)
 
     def __post_init__(self) -> None:
@@ -50,6 +52,12 @@ class Source:
                 "ds.solve takes any number"
             )
         object.__setattr__(self, "site", self.columns.lattice.site("the source", self.site))
+        self.columns.lattice.ranks.agree(source=self.site)
+
+    @property
+    def marks(self) -> Marks:
+        """Those of the columns, with `phases`."""
+        return self.columns.marks.with_phases(self.phases, "the field", "its source")
 
     def changed(self, columns: Spinor, change: str) -> Source:
         """With the `columns` that `change` made from these."""
@@ -67,13 +75,7 @@ class Source:
     def check_operator(self, dirac: Wilson) -> None:
         """Refuse an operator that this source was not made for."""
         self.check_links(dirac.gauge)
-        for axis, mine, its in zip("xyzt", self.phases, dirac.action.boundary, strict=True):
-            if mine is not None and mine != its:
-                raise InputError(
-                    f"the source ({self.description}) was made for the boundary phase {mine:g} in "
-                    f"{axis}, but the operator has {its:g}: smear and shift with the operator's "
-                    "boundary=, and give a sequential solve that of its spectator"
-                )
+        solution_marks(dirac, self.marks, f"the source ({self.description})")
 
 
 def point_source(lattice: Lattice, site: Sequence[int] = (0, 0, 0, 0)) -> Source:
@@ -81,13 +83,30 @@ def point_source(lattice: Lattice, site: Sequence[int] = (0, 0, 0, 0)) -> Source
     return Source(Spinor.point(lattice, site), tuple(site), "point")
 
 
-def wall_source(lattice: Lattice, t: int = 0, *, any_gauge: bool = False) -> Source:
+def wall_source(
+    lattice: Lattice,
+    t: int = 0,
+    *,
+    any_gauge: bool = False,
+    noise_seed: int | None = None,
+    kind: str = "z4",
+) -> Source:
     """The unit matrix in spin and colour on every site of slice t.
 
     It is not gauge covariant, so it takes only links from `fix_gauge`, unless `any_gauge` is set.
+
+    With a `noise_seed`, each site and colour gets a factor of noise of this `kind`, which the spins
+    share. That takes any links, and gives on average every meson at rest, summed over point sources
+    on all sites of the slice.
     """
-    at_rest = momentum_source(lattice, t, (0, 0, 0), any_gauge=any_gauge)
-    return dataclasses.replace(at_rest, description="wall")
+    if noise_seed is None:
+        at_rest = momentum_source(lattice, t, (0, 0, 0), any_gauge=any_gauge)
+        return dataclasses.replace(at_rest, description="wall")
+    t = whole_number("t", t, below=check_lattice(lattice).dims[3])
+    noise = np.eye(4)[[0] * 4] @ Spinor.noise(lattice, 1, noise_seed, kind=kind)
+    support = np.arange(lattice.dims[3]) == t
+    columns = _piece(noise, np.eye(12), support, Sharing.ALL_SPINS)
+    return Source(columns, (0, 0, 0, t), f"wall of {kind} noise with seed {noise_seed}")
 
 
 def momentum_source(
@@ -99,6 +118,7 @@ def momentum_source(
     """
     site = (0, 0, 0, whole_number("t", t, below=check_lattice(lattice).dims[3]))
     n = checked_momentum(momentum)
+    lattice.ranks.agree(momentum=n)
     columns = _split(lattice, None, np.eye(12))
     modulate(columns.field, wave_on_slice(lattice, n, site))
     description = f"wall with momentum {tuple(n.tolist())}"
@@ -135,15 +155,27 @@ def noise_sources(
     if t is not None:
         supports = supports[[whole_number("t", t, below=extent)]]
 
+    lattice.ranks.agree(count=count, dilution=sorted(chosen), t=t)
+    sharing = Sharing.DILUTED if chosen >= {"spin", "colour"} else Sharing.INDEPENDENT
+
     def sources() -> Iterator[Spinor]:
         for number in numbers:
             noise = Spinor.noise(lattice, 1, seed, kind=kind, first=number)
             for support in supports:
-                piece = _split(lattice, noise, np.kron(spins, colours))
-                keep_slices(piece.field, np.tile(support, (len(piece), 1)))
-                yield piece
+                yield _piece(noise, np.kron(spins, colours), support, sharing)
 
     return sources()
+
+
+def _piece(noise: Spinor, kept: np.ndarray, support: np.ndarray, sharing: Sharing) -> Spinor:
+    """`_split` of a column of noise, on the slices where `support[t]` is true."""
+    piece = _split(noise.lattice, noise, kept)
+    keep_slices(piece.field, np.tile(support, (len(piece), 1)))
+    name = f"{noise.marks.noise and noise.marks.noise.name}, from t = {support.argmax()}"
+    piece.marks = Marks(
+        noise=Noise(name + ", for all spins" * (sharing == Sharing.ALL_SPINS), sharing)
+    )
+    return piece
 
 
 def _keep_components(item: Item, out: View, whole: Elsewhere | None, kept: Buffer) -> None:

@@ -41,6 +41,9 @@ def sequential_source(
     separation = whole_number("separation", separation, below=lattice.dims[3])
     n, g5 = checked_momentum(momentum), numbered(GAMMA5)
     columns = spectator.x.__rmatmul__(g5 @ gamma_matrix("gamma", gamma).conj().T @ g5)
+    lattice.ranks.agree(separation=separation, gamma=gamma_matrix("gamma", gamma), momentum=n)
+    if (noise := columns.marks.noise) and n.any():
+        columns.marks = columns.marks._replace(noise=noise._replace(at_rest=False))
     *position, t = spectator.source
     sink = (*position, (t + separation) % lattice.dims[3])
     modulate(columns.field, wave_on_slice(lattice, -n, sink))

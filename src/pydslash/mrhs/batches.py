@@ -45,12 +45,19 @@ class Plan(NamedTuple):
 
 
 def plan_batches(
-    dirac: Wilson, count: int, budget: int, held: int, copies: int, choice: Choice | None = None
+    dirac: Wilson,
+    count: int,
+    budget: int,
+    held: int,
+    copies: int,
+    choice: Choice | None = None,
+    in_place: bool = True,
 ) -> Plan:
     """The batch for `count` columns, while `held` whole columns stay in memory throughout.
 
-    A batch that is only part of the columns also needs `copies` fields of its own. Room is left
-    for multigrid if the `choice` insists on it, or if it holds the user's set-up.
+    A batch also needs `copies` fields of its own, unless it is all the columns and is solved
+    `in_place`. Room is left for multigrid if the `choice` insists on it, or if it holds the user's
+    set-up.
     """
     column = SPINOR_BYTES * dirac.lattice.local_volume
     fixed = shared_bytes(dirac) + held * column
@@ -59,7 +66,9 @@ def plan_batches(
 
     def plan(batch: int) -> Plan:
         residuals = batch * column / 2
-        room = budget - fixed - residuals - batch * copies * column * (batch < count)
+        room = (
+            budget - fixed - residuals - batch * copies * column * (batch < count or not in_place)
+        )
         return Plan(batch, room, batch * column_bytes(dirac) - residuals)
 
     def needed(plan: Plan) -> float:

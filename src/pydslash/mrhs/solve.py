@@ -8,14 +8,15 @@ from operator import length_hint
 
 import numpy as np
 
-from pydslash.layout.lattice import Lattice
+from pydslash.layout.marks import Marks
 from pydslash.layout.memory import Budget, budget_bytes
 from pydslash.layout.relayout import insert
 from pydslash.layout.spinor import Spinor, check_spinor
-from pydslash.mrhs.batches import plan_batches
+from pydslash.mrhs.batches import Plan, plan_batches
+from pydslash.mrhs.tails import Tails
 from pydslash.solvers.choice import Choice
 from pydslash.solvers.options import Options, Solver, checked_options
-from pydslash.solvers.strategy import Allowance, checked_norms, solve_batch
+from pydslash.solvers.strategy import Allowance, Outcome, checked_norms, solve_batch
 from pydslash.wilson.operator import Wilson, check_operator
 
 Progress = Callable[[float], None]
@@ -51,11 +52,14 @@ def solve(
     max_iterations: int = MAX_ITERATIONS,
     memory: Budget = None,
     progress: Progress | None = None,
+    every_slice: bool = True,
 ) -> Solution:
     """Solve M x = source, column by column, to ||source - M x|| <= tol ||source||.
 
     That residual is computed in double precision with the links as read. If any column misses it,
-    a ConvergenceError names the columns and the cause.
+    a ConvergenceError names the columns and the cause. With `every_slice`, the residual on each
+    time slice is also below 1000 `tol` of the solution or the source there, so a heavy quark is
+    right at late times too.
 
     `solver` is "bicgstab", "cg", "multigrid", a `Multigrid` set-up, or "auto", which starts with
     BiCGStab, and moves to multigrid if that is faster or to CG if it must. `precision` is where the
@@ -69,9 +73,16 @@ def solve(
     if guess is not None:
         check_spinor("the guess", guess, dirac.lattice, count=len(source))
         checked_norms("the guess", guess.field)
-    return solve_columns(
-        dirac, source, options, budget_bytes(dirac.lattice, memory), guess, progress
-    )
+    budget = budget_bytes(dirac.lattice, memory)
+    return solve_columns(dirac, source, options, budget, every_slice, guess, progress)
+
+
+def solution_marks(dirac: Wilson, source: Marks, name: str = "the source") -> Marks:
+    """Refuse a source that was made with other links or phases than the operator has."""
+    boundary = dirac.action.boundary
+    source.with_phases(boundary, name, "the operator")
+    identity = source.on(dirac.gauge.identity, name, "the operator").identity
+    return Marks(identity, boundary=boundary, noise=source.noise)
 
 
 def solve_columns(
@@ -79,6 +90,7 @@ def solve_columns(
     source: Spinor,
     options: Options,
     budget: int,
+    every_slice: bool,
     guess: Spinor | None = None,
     progress: Progress | None = None,
     held: int = 0,
@@ -86,43 +98,78 @@ def solve_columns(
 ) -> Solution:
     """`solve` with checked arguments, beside `held` other columns, numbering from `first`."""
     began, count = time.perf_counter(), len(source)
+    dirac.lattice.ranks.agree(
+        operator=(dirac.action, dirac.adjoint),
+        columns=count,
+        tol=options.tol,
+        solver=options.choice.solver,
+        precision=options.precision,
+        max_iterations=options.max_iterations,
+        every_slice=every_slice,
+        guess=guess is not None,
+    )
+    marks = solution_marks(dirac, source.marks)
     held += count * (2 + (guess is not None) + (source.precision != "double"))
-    batch, room, krylov = plan_batches(dirac, count, budget, held, 2, options.choice)
+    plan = plan_batches(dirac, count, budget, held, 2, options.choice)
     b = source if source.precision == "double" else source.astype("double")
-    whole = batch == count
+    tails = Tails(dirac, b, options, first) if every_slice else None
+    if tails and tails.doubtful.any():  # what cannot fit is refused before any work
+        mending = plan_batches(dirac, count, budget, held, 2, tails.options.choice, in_place=False)
+    x, outcome = _in_batches(dirac, b, guess, options, plan, progress, first)
+    if tails and tails.doubtful.any():
+        for chosen, allowance in _batches(count, mending, options):
+            if tails.doubtful[chosen].any():
+                tails.mend(x, chosen, allowance, outcome)
+    return Solution(
+        Spinor(x.field, source.batched, marks),
+        outcome.residuals,
+        outcome.iterations,
+        time.perf_counter() - began,
+        tuple(outcome.history),
+        budget,
+    )
+
+
+def _batches(count: int, plan: Plan, options: Options) -> Iterator[tuple[range, Allowance]]:
+    for start in range(0, count, plan.batch):
+        chosen = range(count)[start : start + plan.batch]
+        yield chosen, Allowance(plan.room, plan.krylov, count - chosen.stop + options.choice.later)
+
+
+def _in_batches(
+    dirac: Wilson,
+    b: Spinor,
+    guess: Spinor | None,
+    options: Options,
+    plan: Plan,
+    progress: Progress | None,
+    first: int,
+) -> tuple[Spinor, Outcome]:
+    """Columns that meet the tolerance as a whole."""
+    count, whole = len(b), plan.batch == len(b)
     x = guess.astype("double") if whole and guess else Spinor.zeros(dirac.lattice, count)
-    outcomes = []
-    for start in range(0, count, batch):
-        chosen = range(count)[start : start + batch]
+    total = Outcome(np.empty(count), np.empty(count, int))
+    for chosen, allowance in _batches(count, plan, options):
 
         def report(residual: float, chosen: range = chosen) -> None:
             share = min(max(math.log(residual or options.tol) / math.log(options.tol), 0), 1)
             if progress:
                 progress((chosen.start + share * len(chosen)) / count)
 
-        part = (
-            x
-            if whole
-            else guess[chosen].astype("double")
-            if guess
-            else Spinor.zeros(b.lattice, len(chosen))
+        if whole:
+            part, sources = x, b
+        else:
+            part = guess[chosen].astype("double") if guess else Spinor.zeros(b.lattice, len(chosen))
+            sources = b[chosen]
+        outcome = solve_batch(
+            dirac, part.field, sources.field, options, report, allowance, first + chosen.start
         )
-        sources = b if whole else b[chosen]
-        allowance = Allowance(room, krylov, count - chosen.stop + options.choice.later)
-        outcomes.append(
-            solve_batch(dirac, part.field, sources.field, options, report, allowance, first + start)
-        )
+        total.residuals[chosen], total.iterations[chosen] = outcome.residuals, outcome.iterations
+        total.history += outcome.history
         if not whole:
-            insert(x.field, part.field, start)
+            insert(x.field, part.field, chosen.start)
         del part, sources
-    return Solution(
-        Spinor(x.field, source.batched),
-        np.concatenate([outcome.residuals for outcome in outcomes]),
-        np.concatenate([outcome.iterations for outcome in outcomes]),
-        time.perf_counter() - began,
-        tuple(line for outcome in outcomes for line in outcome.history),
-        budget,
-    )
+    return x, total
 
 
 def solve_stream(
@@ -134,6 +181,7 @@ def solve_stream(
     precision: str = "auto",
     max_iterations: int = MAX_ITERATIONS,
     memory: Budget = None,
+    every_slice: bool = True,
 ) -> Iterator[tuple[Spinor, Solution]]:
     """Solve any number of sources in bounded memory, as `solve` does.
 
@@ -149,22 +197,28 @@ def solve_stream(
     expected = options.choice.later if isinstance(solver, Choice) else length_hint(sources)
 
     def solved() -> Iterator[tuple[Spinor, Solution]]:
-        for index, batch in enumerate(_regrouped(dirac.lattice, sources, size)):
+        for index, batch in enumerate(_regrouped(dirac, sources, size)):
             done = index * size + len(batch)
             # A stream of unknown length is taken to go on for as long again.
             options.choice.later = expected - done if expected >= done else index * size
-            held = 2 * size * (index > 0)
-            yield batch, solve_columns(dirac, batch, options, budget, held=held, first=index * size)
+            held, first = 2 * size * (index > 0), index * size
+            solution = solve_columns(
+                dirac, batch, options, budget, every_slice, held=held, first=first
+            )
+            yield batch, solution
+            del solution
 
     return solved()
 
 
-def _regrouped(lattice: Lattice, sources: Iterable[Spinor], size: int) -> Iterator[Spinor]:
-    batch, filled = None, 0
+def _regrouped(dirac: Wilson, sources: Iterable[Spinor], size: int) -> Iterator[Spinor]:
+    lattice, batch, filled = dirac.lattice, None, 0
     for source in [sources] if isinstance(sources, Spinor) else sources:
+        solution_marks(dirac, check_spinor("each source", source, lattice).marks)
         taken = 0
-        while taken < len(check_spinor("each source", source, lattice)):
+        while taken < len(source):
             batch = batch or Spinor.zeros(lattice, size)
+            batch.marks = batch.marks.joined(source.marks)
             count = min(size - filled, len(source) - taken)
             insert(batch.field, source.field, filled, range(taken, taken + count))
             filled, taken = filled + count, taken + count

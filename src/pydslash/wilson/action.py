@@ -10,6 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from pydslash.errors import InputError, real_number
+from pydslash.layout.marks import UNKNOWN, Marks, first_known
 
 Pair = Mapping[str, float] | Sequence[float]
 
@@ -76,7 +77,13 @@ def _pair(name: str, given: object, keys: tuple[str, str], positive: bool = Fals
     return [real_number(name, value, positive) for value in given]
 
 
-def checked_boundary(boundary: Sequence[complex]) -> tuple[complex, ...]:
+def phases_for(marks: Marks, given: Sequence[complex] | None) -> tuple[complex, ...]:
+    """Those that are given, or else those that a field was made with, or else the usual ones."""
+    own = first_known(marks.phases, marks.boundary or UNKNOWN, (1, 1, 1, -1))
+    return checked_boundary(own if given is None else given)
+
+
+def checked_boundary(boundary: Sequence[complex | None]) -> tuple[complex, ...]:
     phases = tuple(boundary) if isinstance(boundary, Iterable) else ()
     if len(phases) != 4 or not all(
         isinstance(phase, numbers.Complex) and cmath.isfinite(phase) for phase in phases
@@ -85,4 +92,4 @@ def checked_boundary(boundary: Sequence[complex]) -> tuple[complex, ...]:
             "boundary must be four phases (x, y, z, t): 1 for periodic, -1 for antiperiodic, "
             f"0 for Dirichlet or exp(i theta) for a twist, not {boundary!r}"
         )
-    return tuple(z if z.imag else z.real for z in map(complex, phases))
+    return tuple(z if z.imag else z.real for z in np.array(phases, complex).tolist())

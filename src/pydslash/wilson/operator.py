@@ -14,6 +14,7 @@ from pydslash.kernels.complex import Vector, axpy
 from pydslash.kernels.trace import Item
 from pydslash.layout.columns import Pass
 from pydslash.layout.field import Field, View
+from pydslash.layout.marks import Marks
 from pydslash.layout.spinor import Spinor, check_spinor
 from pydslash.layout.storage import checked_precision
 from pydslash.wilson.action import Action, Pair
@@ -71,7 +72,16 @@ class Wilson:
         action = Action.of(kappa, mass, csw, anisotropy, boundary, cf)
         if action.cf != 1 and not gauge.open_boundary:
             raise InputError("cf is for open boundaries, and this gauge field has none")
-        self._set_up(gauge, action, checked_precision(precision), compression, adjoint=False)
+        folded = ", ".join("xyz"[mu] for mu in gauge.folded_signs if mu < 3)
+        if folded and action.boundary == (1, 1, 1, -1):
+            raise InputError(
+                f"the gauge file had an antiperiodic sign in {folded} folded in, but the default "
+                "boundary is periodic in space: give the boundary with -1 there or, if it is "
+                "meant, write plain links with dslash convert"
+            )
+        precision = checked_precision(precision)
+        gauge.lattice.ranks.agree(action=action, precision=precision, compression=compression)
+        self._set_up(gauge, action, precision, compression, adjoint=False)
 
     def _set_up(
         self, gauge: Gauge, action: Action, precision: str, compression: Compression, adjoint: bool
@@ -82,6 +92,7 @@ class Wilson:
         self.hopping = Hopping(links, action.boundary, action.spatial_weight, compression)
         self._diagonals: dict[Hashable, Diagonal] = {}
         self._calls: dict[Hashable, Pass] = {}
+        self._last_marks: tuple[Marks, ...] = ()  # of the last field, and of its image
 
     @property
     def mass(self) -> float:
@@ -140,7 +151,11 @@ class Wilson:
             if len(self._calls) >= _REMEMBERED_CALLS:
                 self._calls.clear()
             call = self._calls[key] = self._bind(source, target, whole)
+        if not self._last_marks or psi.marks is not self._last_marks[0]:
+            image = psi.marks.on(self.gauge.identity, "the field", "the operator")
+            self._last_marks = psi.marks, image
         call()
+        out.marks = self._last_marks[1]
         return out
 
     def _bind(self, source: Field, target: Field, whole: bool) -> Pass:
