@@ -1,8 +1,10 @@
 """Run under mpirun by test_on_ranks.py, with a directory for its files."""
 
+import contextlib
 import dataclasses
 import io
 import mmap
+import pickle
 import sys
 from pathlib import Path
 
@@ -53,6 +55,17 @@ def a_failure_on_one_rank_leaves_no_file():
             patch.setattr("os.fsync", full_disk)
         gauge.save(FOLDER / "lost")
     assert set(FOLDER.iterdir()) == before
+
+
+def a_directory_of_one_rank_is_refused():
+    """As on disks that are local to their nodes."""
+    WORLD.barrier()
+    (own := FOLDER / f"node{WORLD.rank}").mkdir()
+    with contextlib.chdir(own), pytest.raises(ds.FileError, match="does not share this directory"):
+        ds.Gauge.unit(ds.Lattice(DIMS)).save("cfg")
+    assert not list(own.iterdir())
+    with pytest.raises(ds.InputError, match="cannot be pickled"):
+        pickle.dumps(ds.Lattice(DIMS))
 
 
 def no_page_is_written_by_two_ranks(grid):
@@ -110,5 +123,6 @@ for grid in GRIDS:
     gauge_files_are_read_and_written(grid)
     no_page_is_written_by_two_ranks(grid)
 a_failure_on_one_rank_leaves_no_file()
+a_directory_of_one_rank_is_refused()
 open_boundaries_lie_on_the_outer_ranks()
 propagators_are_written_and_read()

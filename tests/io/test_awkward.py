@@ -77,6 +77,9 @@ def test_openqcd_blocks_are_joined(tmp_path, spread):
     assert np.array_equal(ds.load_gauge(paths[0]).to_array(), LINKS)
     with pytest.raises(ds.FileError, match="give the first, whose name ends in _b0"):
         ds.load_gauge(paths[3])
+    paths[3].write_bytes(paths[3].read_bytes()[:-1])
+    with pytest.raises(ds.FileError, match="n7_b3 is truncated"):
+        ds.load_gauge(paths[0])
     paths[3].write_bytes(paths[2].read_bytes())
     with pytest.raises(ds.FileError, match="not block 3 of the same field"):
         ds.load_gauge(paths[0])

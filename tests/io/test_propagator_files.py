@@ -112,6 +112,35 @@ def test_hdf5_shows_a_changed_sign_or_attribute(tmp_path):
             ds.load_propagator(path)
 
 
+@pytest.mark.parametrize(
+    ("name", "value", "cause"),
+    [
+        ("pion", np.ones(6), "do not give the file's pion"),
+        ("pion", np.ones(5), "a value for each of 6 slices"),
+        ("residuals", np.ones(3), "residuals is malformed"),
+        ("residuals", "none", "not an array of numbers"),
+        ("propagator", np.ones((6, 2, 2, 4, 12, 12)), "has the shape"),
+    ],
+)
+def test_an_edited_dataset_is_refused(tmp_path, name, value, cause):
+    ds.save_propagator(solved(), tmp_path / "prop.h5")
+    with h5py.File(tmp_path / "prop.h5", "r+") as file:
+        del file[name]
+        file[name] = value
+    with pytest.raises(ds.FileError, match=cause):
+        ds.load_propagator(tmp_path / "prop.h5")
+
+
+def test_other_extents_and_malformed_headers_are_refused(tmp_path):
+    path = chromas_file(tmp_path / "prop")
+    elsewhere = ds.Wilson(ds.Gauge.unit(ds.Lattice((2, 4, 2, 6))), mass=1)
+    for options in ({"dims": (2, 4, 2, 6)}, {"dirac": elsewhere}):
+        with pytest.raises(ds.FileError, match="extents are 4x2x2x6"):
+            ds.load_propagator(path, **options)
+    with pytest.raises(ds.FileError, match="header is malformed"):
+        ds.load_propagator(chromas_file(path, header=action("<Kappa>0</Kappa>")))
+
+
 def test_a_dataset_that_claims_too_much_is_refused_before_allocating(tmp_path):
     ds.save_propagator(solved(), tmp_path / "prop.h5")
     with h5py.File(tmp_path / "prop.h5", "r+") as file:

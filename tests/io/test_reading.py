@@ -144,6 +144,15 @@ BAD_FILES = {
     "inside its MILC header": milc(LINKS)[:50],
     "32-bit links take 55,296 bytes": milc(LINKS)[:-4],
     "data are corrupt": flipped(milc(LINKS), 5000),
+    "truncated inside its MILC": milc(LINKS, sites=np.arange(192))[:500],
+    "not the size of SU.3. links": lime(
+        RECORDS
+        | {
+            "ildg-binary-data": bytes(8),
+            "ildg-format": b"<field>su3gauge</field>" + RECORDS["ildg-format"],
+        }
+    ),
+    "precision is '16'": lime(RECORDS | {"ildg-format": b"<precision>16</precision>"}),
     "list of sites": milc(LINKS, sites=np.zeros(192, int)),
     "64-bit links take 110,592 bytes": openqcd(LINKS)[:-4],
     "but the header says": flipped(openqcd(LINKS), 21),

@@ -33,6 +33,17 @@ def test_forked_children_get_the_same_bits_from_launches_old_and_new():
     output(sys.executable, "-c", OPERATOR + "work(0)" + POOL, PYDSLASH_THREADS="2")
 
 
+def test_forked_children_work_after_the_users_own_parallel_loop():
+    script = """
+import numba, numpy as np, pydslash as ds
+numba.njit(parallel=True)(lambda n: np.ones(n).sum())(9)
+
+def work(_):
+    return ds.Spinor.noise(ds.Lattice((8, 8, 8, 8)), 12).norm2().tolist()
+"""
+    output(sys.executable, "-c", script + POOL, PYDSLASH_THREADS="2")
+
+
 def test_threads_run_when_numbas_private_names_have_changed():
     change = "import numba.core.compiler as private; del private.CompileResult._rebuild\n"
     script = OPERATOR + "print(work(0))"

@@ -4,7 +4,7 @@ import os
 import pickle
 import sys
 from collections.abc import Callable
-from functools import cache, partial
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -22,10 +22,10 @@ from pydslash.kernels.cache import cached
 if "OMP_WAIT_POLICY" not in os.environ:
     os.environ.setdefault("GOMP_SPINCOUNT", "60000")
 
-_SIGNATURE = "void(int64, int64, int64, int64, int64[::1])"
+_SIGNATURE = "void(int64, int64, int64, int64, int64)"
 _RUNS = 4
-_SPACING = 16  # words, which keeps the counters in cache lines of their own
-Loop = Callable[[int, int, int, int, np.ndarray], None]
+SPACING = 16  # words, which keeps the counters in cache lines of their own
+Loop = Callable[[int, int, int, int, int], None]
 
 
 @intrinsic
@@ -47,20 +47,28 @@ def _take_number(typing: Any, address: Any) -> Any:
     return numba.int64(numba.int64), generate
 
 
-def _share_tasks(entry: int, words: int, tasks: int, threads: int, counters: np.ndarray) -> None:
+@intrinsic
+def _set_number(typing: Any, address: Any, number: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        builder.store(arguments[1], builder.inttoptr(arguments[0], ir.IntType(64).as_pointer()))
+        return context.get_dummy_value()
+
+    return numba.void(numba.int64, numba.int64), generate
+
+
+def _share_tasks(entry: int, words: int, tasks: int, threads: int, counters: int) -> None:
     """Each thread works through its own run of tasks, then helps the next few with theirs.
 
     Cores are seldom equally fast. Which thread runs a task changes no result.
     """
     for owner in range(threads):
-        counters[owner * _SPACING] = tasks * owner // threads
+        _set_number(counters + 8 * SPACING * owner, tasks * owner // threads)
     runs = min(threads, _RUNS)
-    address = numba.int64(counters.ctypes.data)
     for index in numba.prange(threads):
         for turn in range(runs):
             owner = (numba.int64(index) + turn) % threads
             stop = tasks * (owner + 1) // threads
-            counter = address + 8 * _SPACING * owner
+            counter = counters + 8 * SPACING * owner
             task = _take_number(counter)
             while task < stop:
                 _call(entry, words, task, task + 1)
@@ -90,7 +98,8 @@ def _from_our_cache() -> Loop:
     key = f"{versions} {context.codegen().magic_tuple()} {Path(__file__).read_bytes()!r}"
     stored = pickle.loads(cached("threads", key, build))
     loop: Loop = CompileResult._rebuild(context, *stored).entry_point
-    loop(0, 0, 0, 1, np.zeros(_SPACING, np.int64))  # no tasks, but it shows that it can be called
+    counters = np.zeros(SPACING, np.int64)
+    loop(0, 0, 0, 1, counters.ctypes.data)  # no tasks, but it shows that it can be called
     return loop
 
 
@@ -103,8 +112,8 @@ def _compiled() -> Loop:
         return _jitted()
 
 
-def bound(entry: int, words: int, tasks: int, threads: int) -> Callable[[], None]:
+def loop_for(threads: int) -> Loop:
+    """Its last argument is the address of `SPACING` words for each thread."""
     if numba.get_num_threads() != (usable := min(threads, numba.config.NUMBA_NUM_THREADS)):
         numba.set_num_threads(usable)
-    counters = np.zeros(threads * _SPACING, np.int64)
-    return partial(_compiled(), entry, words, tasks, threads, counters)
+    return _compiled()

@@ -5,17 +5,21 @@ interpreter's lock, so Python's threads serve as well there, but for some micros
 """
 
 import ctypes
+import importlib
 import multiprocessing
 import os
 import sys
-from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache, partial
+from operator import methodcaller
+from types import ModuleType, SimpleNamespace
 
 from pydslash.errors import DeviceError
 
 _Entry = ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.c_int64, ctypes.c_int64)
 _SHARES = 2  # for each of Python's threads
+# A launch looks its loop up at each call, since a child inherits the launches that are bound.
+_chosen = SimpleNamespace(loop=None)
 
 
 def _openmp_has_started() -> bool:
@@ -25,23 +29,12 @@ def _openmp_has_started() -> bool:
         return False
 
 
-def _after_fork() -> None:
-    global _forked
-    _forked = _openmp_has_started()
-    _helpers.cache_clear()
-
-
-# The parent may have run the user's own parallel loops, and never imported this module.
-_forked = multiprocessing.parent_process() is not None and _openmp_has_started()
-os.register_at_fork(after_in_child=_after_fork)
-
-
 @cache
 def _helpers(count: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(count)
 
 
-def _on_pythons_threads(entry: int, words: int, tasks: int, threads: int) -> None:
+def _on_pythons_threads(entry: int, words: int, tasks: int, threads: int, _: int) -> None:
     kernel, step = _Entry(entry), -(-tasks // (_SHARES * threads))
     starts = iter(range(0, tasks, step))
 
@@ -58,22 +51,35 @@ def _on_pythons_threads(entry: int, words: int, tasks: int, threads: int) -> Non
                 helper.result()
 
 
-def _launch(on_numbas: Callable[[], None], on_pythons: Callable[[], None]) -> None:
-    """The choice is made at each call, since a child inherits the launches that are bound."""
-    (on_pythons if _forked else on_numbas)()
+def _after_fork() -> None:
+    _helpers.cache_clear()
+    if _openmp_has_started():
+        _chosen.loop = _on_pythons_threads
+
+
+os.register_at_fork(after_in_child=_after_fork)
+if multiprocessing.parent_process():  # which may have run the user's own loops, and none of ours
+    _after_fork()
+
+
+@cache
+def _numba_loop() -> ModuleType:
+    return importlib.import_module("pydslash.kernels.numba_loop")
 
 
 def threaded(entry: int, words: int, tasks: int, threads: int) -> partial[None]:
     """A call that runs the kernel at `entry`, with the arguments at `words`, on all its tasks."""
-    on_pythons = partial(_on_pythons_threads, entry, words, tasks, threads)
-    if _forked:
-        return on_pythons
-    try:
-        from pydslash.kernels.numba_loop import bound
-
-        return partial(_launch, bound(entry, words, tasks, threads), on_pythons)
-    except Exception as error:
-        raise DeviceError(
-            f"Numba cannot run threads ({type(error).__name__}: {error}). Install a Numba that "
-            "fits this NumPy, or set PYDSLASH_THREADS=1 to work without it"
-        ) from error
+    size = 0
+    if _chosen.loop is not _on_pythons_threads:
+        try:
+            _chosen.loop, size = _numba_loop().loop_for(threads), _numba_loop().SPACING * threads
+        except Exception as error:
+            raise DeviceError(
+                f"Numba cannot run threads ({type(error).__name__}: {error}). Install a Numba that "
+                "fits this NumPy, or set PYDSLASH_THREADS=1 to work without it"
+            ) from error
+    counters = (ctypes.c_int64 * size)()  # an address is passed faster than an array
+    arguments = entry, words, tasks, threads, ctypes.addressof(counters)
+    call = partial(methodcaller("loop", *arguments), _chosen)
+    call.__dict__["counters"] = counters
+    return call

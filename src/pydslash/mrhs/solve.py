@@ -100,6 +100,7 @@ def solve_columns(
     began, count = time.perf_counter(), len(source)
     dirac.lattice.ranks.agree(
         operator=(dirac.action, dirac.adjoint),
+        plaquette=dirac.gauge.plaquette(),
         columns=count,
         tol=options.tol,
         solver=options.choice.solver,
