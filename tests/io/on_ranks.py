@@ -48,18 +48,19 @@ def gauge_files_are_read_and_written(grid):
         WORLD.barrier()
 
 
-def a_failure_on_one_rank_leaves_no_file():
+def a_failure_on_one_rank_leaves_no_file(step):
     gauge, before = ds.Gauge.unit(ds.Lattice(DIMS, grid=GRIDS[0])), set(FOLDER.iterdir())
+    WORLD.barrier()
     with pytest.MonkeyPatch.context() as patch, pytest.raises(ds.FileError, match="No space"):
         if WORLD.rank == 3:
-            patch.setattr("os.fsync", full_disk)
+            patch.setattr(step, full_disk)
         gauge.save(FOLDER / "lost")
     assert set(FOLDER.iterdir()) == before
+    WORLD.barrier()
 
 
 def a_directory_of_one_rank_is_refused():
     """As on disks that are local to their nodes."""
-    WORLD.barrier()
     (own := FOLDER / f"node{WORLD.rank}").mkdir()
     with contextlib.chdir(own), pytest.raises(ds.FileError, match="does not share this directory"):
         ds.Gauge.unit(ds.Lattice(DIMS)).save("cfg")
@@ -93,7 +94,7 @@ def no_page_is_written_by_two_ranks(grid):
     WORLD.barrier()
 
 
-def full_disk(_):
+def full_disk(*_):
     raise OSError(28, "")
 
 
@@ -122,7 +123,8 @@ def propagators_are_written_and_read():
 for grid in GRIDS:
     gauge_files_are_read_and_written(grid)
     no_page_is_written_by_two_ranks(grid)
-a_failure_on_one_rank_leaves_no_file()
+for step in ("pydslash.io.records._write_pages", "os.fsync"):
+    a_failure_on_one_rank_leaves_no_file(step)
 a_directory_of_one_rank_is_refused()
 open_boundaries_lie_on_the_outer_ranks()
 propagators_are_written_and_read()

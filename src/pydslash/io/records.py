@@ -8,7 +8,8 @@ contiguous range. Each writes the whole pages of its range, and leaves the two e
 import contextlib
 import mmap
 import os
-from collections.abc import Callable, Iterable
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import BinaryIO
 
@@ -30,12 +31,10 @@ def _contiguous(lattice: Lattice, t: int, records: Records) -> tuple[int, np.nda
     first = ((lattice.origin[3] + t) * team + lattice.rank % team) * count
     if team > 1:
         owners = numbers // count % team + lattice.rank // team * team
-        parcels: list[Records | None] = [None] * lattice.ranks.size
-        for owner in np.unique(owners):
-            parcels[owner] = rows[owners == owner], numbers[owners == owner]
-        rows = np.empty_like(rows)
-        for part, places in filter(None, lattice.ranks.deliver(parcels)):
-            rows[places - first] = part
+        counts = np.bincount(owners, minlength=lattice.ranks.size)
+        rows, numbers = (lattice.ranks.trade(each, counts) for each in (rows, numbers))
+        if (np.diff(numbers) < 0).any():
+            rows = rows.take(np.argsort(numbers), axis=0)
     return first, rows.ravel()
 
 
@@ -59,6 +58,14 @@ def write_records(
     """`frame` is not collective, and its first part has one length whatever the checksum."""
     ranks, offset, sums, ends = lattice.ranks, len(frame((0, 0))[0]), [], []
     page = max(ranks.gather(mmap.PAGESIZE))
+
+    def ranges() -> Iterator[tuple[int, np.ndarray]]:
+        for t, (data, numbers) in enumerate(slices):
+            if checksum:
+                sums.append(checksum.piece(data, numbers))
+            first, mine = _contiguous(lattice, t, (data, numbers))
+            yield offset + first * data[0].nbytes, mine
+
     with ranks.together(), contextlib.ExitStack() as stack:
 
         def new_draft() -> Path:
@@ -73,16 +80,16 @@ def write_records(
                 if not draft.exists():
                     raise FileError(f"rank {ranks.rank} does not share this directory with rank 0")
                 file = opened.enter_context(draft.open("rb+"))
-            for t, (data, numbers) in enumerate(slices):
-                if checksum:
-                    sums.append(checksum.piece(data, numbers))
-                first, mine = _contiguous(lattice, t, (data, numbers))
-                with ranks.together(), about(path):
-                    ends += _write_pages(file, offset + first * data[0].nbytes, mine, page)
+            try:
+                for position, data in (pending := ranges()):
+                    ends += _write_pages(file, position, data, page)
+            except OSError:
+                deque(pending, maxlen=0)  # the other ranks are still trading
+                raise
             file.flush()
             os.fsync(file.fileno())
         head, tail = frame(checksum.total(ranks, sums) if checksum else ())
-        everyones = ranks.deliver([ends, *[[]] * (ranks.size - 1)])
+        everyones = ranks.gather_on_first(ends)
         if ranks.rank == 0:
             with draft.open("rb+") as file:
                 for position, piece in [(0, head), *sorted(p for each in everyones for p in each)]:

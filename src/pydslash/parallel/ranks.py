@@ -8,7 +8,7 @@ from __future__ import annotations
 import contextlib
 import hashlib
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from functools import cache
 from typing import Any, TypeVar
 
@@ -80,12 +80,20 @@ class Ranks:
                 "work, give each its own comm=, such as MPI.COMM_SELF"
             )
 
-    def deliver(self, parcels: Sequence[T]) -> list[T]:
-        """Send one Python value to each rank, and return what each has sent to this one."""
+    def gather_on_first(self, value: T) -> list[T]:
+        """Every rank's Python value on rank 0, and none on the others."""
         if not self.comm:
-            return list(parcels)
+            return [value]
         self.wait([self.comm.Ibarrier()])
-        return list(self.comm.alltoall(parcels))
+        return list(self.comm.gather(value) or ())
+
+    def trade(self, rows: np.ndarray, counts: np.ndarray) -> np.ndarray:
+        """Send each rank in turn its count of the rows, and return those that arrive, by rank."""
+        arriving, size = np.empty_like(counts), rows[0].size
+        self.wait([self.comm.Ialltoall(counts, arriving)])
+        received = np.empty((arriving.sum(), *rows.shape[1:]), rows.dtype)
+        self.wait([self.comm.Ialltoallv([rows, counts * size], [received, arriving * size])])
+        return received
 
     def broadcast(self, array: np.ndarray, root: int) -> None:
         if self.comm:
