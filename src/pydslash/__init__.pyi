@@ -34,9 +34,9 @@ from pydslash.measure.sources import point_source as point_source
 from pydslash.measure.sources import wall_source as wall_source
 from pydslash.measure.statistics import Estimate as Estimate
 from pydslash.measure.statistics import FitError as FitError
-from pydslash.measure.statistics import Plateau as Plateau
+from pydslash.measure.fits import Plateau as Plateau
 from pydslash.measure.statistics import effective_mass as effective_mass
-from pydslash.measure.statistics import fit_plateau as fit_plateau
+from pydslash.measure.fits import fit_plateau as fit_plateau
 from pydslash.measure.statistics import jackknife as jackknife
 from pydslash.measure.three_point import conserved_current as conserved_current
 from pydslash.measure.three_point import sequential_source as sequential_source

@@ -12,7 +12,8 @@ from matplotlib.ticker import MaxNLocator
 
 from pydslash.errors import one_of
 from pydslash.io.output import whole_file
-from pydslash.measure.statistics import Estimate, Plateau
+from pydslash.measure.fits import Plateau
+from pydslash.measure.statistics import Estimate
 
 Curves = Mapping[str, tuple[Estimate, Plateau | None]]
 
