@@ -20,6 +20,8 @@ from pydslash.manager.client import ManagerClient as ManagerClient
 from pydslash.manager.errors import ManagerError as ManagerError
 from pydslash.measure.covariant import gaussian_smear as gaussian_smear
 from pydslash.measure.covariant import shift as shift
+from pydslash.measure.fits import Plateau as Plateau
+from pydslash.measure.fits import fit_plateau as fit_plateau
 from pydslash.measure.loops import loops as loops
 from pydslash.measure.meson import meson as meson
 from pydslash.measure.nucleon import nucleon as nucleon
@@ -34,9 +36,7 @@ from pydslash.measure.sources import point_source as point_source
 from pydslash.measure.sources import wall_source as wall_source
 from pydslash.measure.statistics import Estimate as Estimate
 from pydslash.measure.statistics import FitError as FitError
-from pydslash.measure.fits import Plateau as Plateau
 from pydslash.measure.statistics import effective_mass as effective_mass
-from pydslash.measure.fits import fit_plateau as fit_plateau
 from pydslash.measure.statistics import jackknife as jackknife
 from pydslash.measure.three_point import conserved_current as conserved_current
 from pydslash.measure.three_point import sequential_source as sequential_source
@@ -45,8 +45,8 @@ from pydslash.mrhs.solve import Solution as Solution
 from pydslash.mrhs.solve import solve as solve
 from pydslash.mrhs.solve import solve_stream as solve_stream
 from pydslash.roofline.model import arithmetic_intensity as arithmetic_intensity
+from pydslash.runs.loading import load_results as load_results
 from pydslash.runs.results import Results as Results
-from pydslash.runs.results import load_results as load_results
 from pydslash.runs.running import RunError as RunError
 from pydslash.runs.running import run as run
 from pydslash.solvers.multigrid.setup import Multigrid as Multigrid

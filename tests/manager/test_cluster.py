@@ -166,7 +166,7 @@ def test_killed_and_stopped_workers_and_a_killed_manager_lose_nothing(tmp_path, 
         cluster.start_worker("steady")
         finish(cluster, number)
         assert "sleeper missed 3 heartbeats" in cluster.log()
-        stamps = {path: path.stat().st_ino for path in runs[0].with_suffix(".results").iterdir()}
+        stamps = {path: path.stat().st_ino for path in runs[0].with_suffix(".results").glob("*.h5")}
         sleeper.send_signal(signal.SIGCONT)
         cluster.await_workers("sleeper", "steady")
         sleeper.terminate()
@@ -258,6 +258,36 @@ def test_a_waiting_client_is_answered_when_its_submission_ends(tmp_path, new_run
             return await asyncio.wait_for(waiting, PATIENCE)
 
     assert asyncio.run(answer())["state"] == "cancelled"
+
+
+def test_a_second_user_with_the_same_names_and_output_gets_no_foreign_results(tmp_path):
+    runs = {}
+    for user, seed in ("ada", 0), ("bob", 5):
+        (tmp_path / user / "ens").mkdir(parents=True)
+        ds.Gauge.random(ds.Lattice((4, 4, 4, 4)), seed).save(tmp_path / user / "ens/cfg.0")
+        runs[user] = write_run(tmp_path / user / "run.toml", ["ens/*"])
+        runs[user].write_text(f'output = "../out"\n{runs[user].read_text()}')
+    heavier = tmp_path / "ada" / "heavier.toml"
+    heavier.write_text(runs["ada"].read_text().replace("0.5", "0.6"))
+    with Cluster(tmp_path, heartbeat=3) as cluster:
+        number = cluster.client.submit(runs["ada"])
+        with pytest.raises(ds.InputError, match=r"filling .* with other gauge files"):
+            cluster.client.submit(runs["bob"])
+        ds.run(heavier)  # which leaves a file of the name that the queued task would write
+        cluster.start_worker("node")
+        with pytest.raises(RunError, match=r"mass was \[0.6\], not \[0.5\]"):
+            finish(cluster, number)
+        shutil.rmtree(tmp_path / "out")
+
+        assert finish(cluster, cluster.client.submit(runs["ada"])).computed == 1
+        with pytest.raises(ds.FileError, match="another ensemble's"):
+            cluster.client.submit(runs["bob"])
+        ds.load_gauge(tmp_path / "ada/ens/cfg.0").save(tmp_path / "ada/ens/cfg.1", "milc")
+        with pytest.raises(RunError, match=r"cfg\.1 is a copy of ens/cfg\.0"):
+            finish(cluster, cluster.client.submit(runs["ada"]))
+        until(lambda: "a copy" in ds.load_results(tmp_path / "out").left_out["ens/cfg.1"])
+        (tmp_path / "ada/ens/cfg.0").unlink()
+        assert finish(cluster, cluster.client.submit(runs["ada"])).skipped == 1
 
 
 def test_run_with_workers_gives_the_results_of_run(new_run, expected):

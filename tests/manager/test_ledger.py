@@ -9,7 +9,10 @@ from pydslash.manager.ledger import Ledger, Outcome
 
 
 def submit(ledger, count=2, physics=0.1):
-    tasks = [(f"{n}.h5", {"configuration": "cfg", "first": n}) for n in range(count)]
+    tasks = [
+        (f"{n}.h5", {"configuration": "cfg", "gauge_file": "/cfg", "first": n})
+        for n in range(count)
+    ]
     queue = {"source": "point", "common": {}, "shapes": [], "tasks": tasks}
     return ledger.submit("ada", "run.toml", "/out\udcff", {"mass": physics}, 0, [queue])
 

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 import pydslash as ds
+from perf.fit_coverage import CASES, Case, study
 from pydslash.measure.statistics import FitError
 
 T = np.arange(32)
@@ -55,11 +56,50 @@ def test_an_effective_mass_that_does_not_exist_is_nan():
     assert np.isnan(ds.effective_mass([1, 2, 3, 2], "cosh")).all()
 
 
-def test_default_plateaus_cover_the_true_mass_as_often_as_their_errors_say():
-    rng = np.random.default_rng(2)
-    fits = [ds.fit_plateau(ensemble(rng, count=30), "cosh") for _ in range(60)]
-    pulls = np.array([(fit.mass - 0.5) / fit.error for fit in fits])
-    assert abs(pulls.mean()) < 0.75 and 0.7 < pulls.std() < 1.4
+@pytest.mark.parametrize("name", [*list(CASES)[:9], "gap 0.5, 10", *list(CASES)[-3:]])
+def test_default_fits_cover_the_true_mass_as_often_as_their_errors_say(name):
+    pulls, _ = study(CASES[name], 60, np.random.default_rng(1))
+    assert len(pulls) == 60
+    assert 0.55 <= np.mean(abs(pulls) <= 1) <= 0.92 and np.mean(abs(pulls) > 3) <= 0.05
+
+
+def test_one_clean_state_pays_little_for_the_wider_search():
+    rng, case = np.random.default_rng(2), CASES["one state, 100"]
+    samples = [case.samples(rng) for _ in range(30)]
+    default, plain = (
+        np.median([ds.fit_plateau(each, "cosh", window).error for each in samples])
+        for window in (None, (2, 15))
+    )
+    assert plain < default < 1.6 * plain
+
+
+def test_autocorrelation_is_measured_unless_bins_are_given():
+    samples = Case(count=2000, tau=4).samples(np.random.default_rng(3))
+    default, window = (ds.fit_plateau(samples, "cosh", each) for each in (None, (3, 9)))
+    unbinned = ds.fit_plateau(samples, "cosh", (3, 9), bin_size=1)
+    for fit in default, window:
+        assert fit.tau == pytest.approx(4, rel=0.25)
+        assert np.linalg.norm(fit.parts) == pytest.approx(fit.error)
+    assert window.mass == unbinned.mass
+    assert window.error == pytest.approx(unbinned.error * (2 * window.tau) ** 0.5)
+    binned = ds.fit_plateau(samples, "cosh", bin_size=40)
+    assert not binned.parts.autocorrelation
+    assert binned.parts.statistical == pytest.approx(np.hypot(*default.parts[:2]), rel=0.35)
+
+
+@pytest.mark.parametrize("scale", [1e-163, -1e-290, 1e200])
+def test_errors_do_not_depend_on_the_correlators_scale(scale):
+    c = ensemble(np.random.default_rng(3))
+    assert ds.jackknife(scale * c).error / abs(scale) == pytest.approx(ds.jackknife(c).error)
+    scaled, plain = (ds.fit_plateau(each, "cosh") for each in (scale * c, c))
+    assert (scaled.mass, scaled.error) == pytest.approx((plain.mass, plain.error))
+
+
+def test_the_default_window_stays_clear_of_a_boundary_that_the_zeros_show():
+    samples = CASES["up to a boundary, m 0.2"].samples(np.random.default_rng(4))
+    told = ds.fit_plateau(samples, "open")
+    assert told.window[1] < 46 - 10 and abs(told.mass - 0.2) < 3 * told.error
+    assert ds.fit_plateau(np.pad(samples, [(0, 0), (0, 2)]), "log").mass == told.mass
 
 
 def test_a_given_window_is_a_weighted_mean_with_the_correlated_chi_square():

@@ -6,9 +6,10 @@ import json
 import numpy as np
 import pytest
 
-from pydslash.measure.plots import with_error
+from pydslash.measure.statistics import with_error
+from pydslash.runs.gauges import Fingerprint, GaugeFacts
 from pydslash.runs.parameters import Physics
-from pydslash.runs.records import Fingerprint, Header, Record, write_record
+from pydslash.runs.records import Header, Record, write_record
 from pydslash.runs.tasks import file_name
 
 T = np.arange(16)
@@ -31,9 +32,10 @@ def write_results(folder, count):
             "mesons": np.reshape([noise[1], pions[-1]], (1, 1, 1, 2, 1, 16)),
             "nucleon": np.reshape(np.exp(-1.1 * T) * (1 + 0.02 * noise[2]), (1, 1, 1, 1, 16)),
         }
-        name, gauge = f"cfg.{number}", Fingerprint(str(number), "")
+        name, file = f"cfg.{number}", Fingerprint(str(number), "")
+        gauge = GaugeFacts(file, (4, 4, 4, 16), False, 0.5 + 1e-4 * number, None)
         for first in range(2):
-            header = Header(PHYSICS, name, "étoile", first, (4, 4, 4, 16), False, gauge)
+            header = Header(PHYSICS, name, "étoile", first, gauge)
             write_record(Record(header, {}, arrays), folder / file_name(name, "étoile", first))
     return np.array(pions)
 
@@ -56,6 +58,54 @@ def test_masses_as_a_table_json_csv_and_a_plot(dslash, tmp_path):
     assert [float(row["correlator"]) for row in slices[:16]] == pytest.approx(pions.mean(axis=0))
     assert (tmp_path / "m.PDF").read_bytes().startswith(b"%PDF")
     assert "exists" in dslash("analyze out --csv fits.csv")[2]
+
+
+def test_the_parts_of_each_error_and_the_autocorrelation_time_are_given(dslash, tmp_path):
+    write_results(tmp_path / "out", 12)
+    pion = json.loads(dslash("analyze out --json")[1])["states"][0]
+    parts = [
+        pion[f"error_{part}"] for part in ("statistical", "autocorrelation", "sample_size", "model")
+    ]
+    assert np.linalg.norm(parts) == pytest.approx(pion["error"]) and 0.5 <= pion["tau"] < 1.5
+    row = next(line for line in dslash("analyze out")[1].splitlines() if "pion" in line)
+    printed = row.rpartition(")")[2].split()
+    assert np.linalg.norm([*map(int, printed[:4])]) == pytest.approx(
+        int(row.rpartition("(")[2][:2]), abs=1
+    )
+    assert printed[4] == f"{pion['tau']:.1f}"
+
+
+def test_a_plot_has_axes_for_each_state_whose_scale_no_noisy_point_sets(
+    dslash, tmp_path, monkeypatch
+):
+    from matplotlib.figure import Figure
+
+    figures, rng = [], np.random.default_rng(2)
+    monkeypatch.setattr(
+        Figure, "savefig", lambda figure, path, **_: (figures.append(figure), path.touch())
+    )
+    physics = Physics(action={"kappa": [0.15, 0.16]}, measure={"mesons": "pion"}, tol=1e-8)
+    (tmp_path / "out").mkdir()
+    for number in range(12):
+        noise = np.where(abs(T - 8) == 0, 0.3, 0.002) * rng.normal(size=(3, 16))
+        mesons = np.cosh(np.outer([0.9, 0.7, 0.5], T - 8)) * (1 + noise)
+        gauge = GaugeFacts(Fingerprint(str(number), ""), (4, 4, 4, 16), False, 1e-4 * number, None)
+        record = Record(
+            Header(physics, f"c{number}", "point", 0, gauge),
+            {},
+            {"mesons": mesons.reshape(1, 1, 3, 1, 1, 16)},
+        )
+        write_record(record, tmp_path / "out" / file_name(f"c{number}", "point", 0))
+    assert "pseudoscalar" in dslash("analyze out --plot m.png")[1]
+    panels = figures[0].axes
+    assert [axes.get_title().partition(",")[0] for axes in panels] == [
+        "pion",
+        "pseudoscalar",
+        "pion",
+    ]
+    for axes, mass in zip(panels, (0.9, 0.7, 0.5), strict=True):
+        low, high = axes.get_ylim()
+        assert mass - 0.01 < low < mass < high < mass + 0.01
 
 
 def test_bins_windows_and_channels_can_be_chosen(dslash, tmp_path):

@@ -57,7 +57,8 @@ def numbers(run):
 
 
 def stamps(run):
-    return {file.name: file.stat().st_mtime_ns for file in run.with_suffix(".results").iterdir()}
+    files = run.with_suffix(".results").iterdir()
+    return {file.name: file.stat().st_mtime_ns for file in files if "dslash-run" not in file.name}
 
 
 @pytest.fixture(scope="module")
@@ -103,7 +104,7 @@ def test_a_file_that_is_struck_off_is_not_analysed_but_an_archived_one_is(run):
     assert ds.load_results(run).configurations == ("cfg.2",)
     assert ds.load_results(run.with_suffix(".results")).configurations == ("cfg.1", "cfg.2")
     run.write_text(RUN.replace("cfg.*", f"{run.parent}/cfg.*"))
-    assert ds.load_results(run).configurations == ("cfg.1", "cfg.2")
+    assert ds.load_results(run).trajectories == [[1, 2]]
     run.write_text(RUN)
     for name in ("cfg.1", "cfg.2"):
         (run.parent / name).unlink()
@@ -150,13 +151,13 @@ def test_a_solve_that_fails_leaves_no_result(run):
 
 def test_unfinished_damaged_and_newer_results_are_named(run):
     ds.run(run)
-    first, *_, last = sorted(run.with_suffix(".results").iterdir())
+    first, *_, last = sorted(run.with_suffix(".results").glob("*.h5"))
     last.unlink()
     results = ds.load_results(run)
     assert (results.configurations, results.incomplete) == (("cfg.1",), ("cfg.2",))
     with h5py.File(first, "r+") as file:
-        file.attrs["format_version"] = 2
-    with pytest.raises(ds.FileError, match="layout version 2"):
+        file.attrs["format_version"] = 3
+    with pytest.raises(ds.FileError, match="layout version 3"):
         ds.load_results(run)
     first.write_bytes(first.read_bytes()[:999])
     with pytest.raises(ds.FileError, match=f"{first.name}: this result is damaged"):
@@ -188,7 +189,7 @@ def test_a_killed_run_loses_no_finished_task_and_resumes_to_the_same_bits(run, e
 
 def test_a_full_disk_ends_the_run_and_leaves_nothing_half_written(run, expected):
     ds.run(run)
-    min(run.with_suffix(".results").iterdir()).unlink()
+    min(run.with_suffix(".results").glob("*.h5")).unlink()
     before = stamps(run)
     result = subprocess.run(
         [*DSLASH, "run", run],

@@ -10,6 +10,8 @@ from pydslash.cli.display import print_json, print_note, print_table
 if TYPE_CHECKING:
     from pydslash.runs.spectrum import Spectrum, State
 
+_MOST_NAMED = 5
+
 
 def analyze(
     results: Annotated[
@@ -17,16 +19,23 @@ def analyze(
         options.path_argument("RESULTS", "The folder that `dslash run` made, or its run file."),
     ],
     bin_size: Annotated[
-        int, Option("--bin", min=1, metavar="N", help="Configurations in a jackknife bin.")
-    ] = 1,
+        int | None,
+        Option(
+            "--bin",
+            min=1,
+            metavar="N",
+            help="Configurations in a jackknife bin. [default: measure the autocorrelation]",
+        ),
+    ] = None,
     skip: Annotated[
-        int, Option(min=0, metavar="N", help="Leave out the first N configurations.")
+        int,
+        Option(min=0, metavar="N", help="Leave out the first N configurations of each replica."),
     ] = 0,
     fit: Annotated[
         list[str] | None,
         Option(
             metavar="[CHANNEL=]FIRST,LAST",
-            help="The times of a plateau; may be repeated. [default: chosen from the data]",
+            help="The times of a plateau; may be repeated. [default: an average over fits]",
         ),
     ] = None,
     channel: Annotated[
@@ -42,8 +51,7 @@ def analyze(
     overwrite: options.Overwrite = False,
     as_json: options.Json = False,
 ) -> None:
-    """Fit the masses in a run's results, with jackknife errors."""
-    from pydslash.measure.plots import plot_format
+    """Fit the masses in a run's results, with their whole errors."""
     from pydslash.measure.statistics import FitError
     from pydslash.parallel.launcher import launched
     from pydslash.runs.spectrum import Spectrum
@@ -54,6 +62,8 @@ def analyze(
     outputs = [(write, path) for write, path in writers if path]
     options.check_outputs((plot, csv, slices_csv), overwrite)
     if plot:
+        from pydslash.measure.plots import plot_format
+
         plot_format(plot)
     windows = dict(map(_window, fit or ()))
     spectrum = Spectrum(ds.load_results(results, skip), bin_size, windows, channel or ())
@@ -74,44 +84,72 @@ def _window(text: str) -> tuple[str, tuple[int, ...]]:
 
 
 def show(spectrum: "Spectrum", as_json: bool) -> None:
-    from pydslash.measure.plots import with_error
+    from pydslash.measure.statistics import with_error
     from pydslash.runs.spectrum import quark_text
 
     def fit(state: "State") -> tuple[str, ...]:
         if not (plateau := state.plateau):
-            return state.note.partition(":")[0], "", "", ""
+            return state.note.partition(":")[0], *[""] * 6
         first, last = plateau.window
         quality = "", ""
         if plateau.chi2 is not None:
             quality = f"{plateau.chi2:.1f} / {plateau.dof}", f"{plateau.p_value:.2f}"
-        return with_error(plateau.mass, plateau.error), f"{first} to {last}", *quality
+        energy = with_error(plateau.mass, plateau.error)
+        unit = 10 ** len(energy.partition("(")[0].partition(".")[2])
+        parts = " ".join(f"{part * unit:2.0f}" for part in plateau.parts)
+        likeliest = f"{first} to {last}", str(plateau.states), *quality
+        return energy, parts, f"{plateau.tau:.1f}", *likeliest
 
-    if incomplete := spectrum.results.incomplete:
-        names = ", ".join(incomplete[:5]) + ", ..." * (len(incomplete) > 5)
-        print_note(f"Left out, since some of their tasks are not done: {names}")
+    reasons: dict[str, list[str]] = {}
+    for name, reason in spectrum.results.left_out.items():
+        reasons.setdefault(reason, []).append(name)
+    for reason, names in list(reasons.items())[:_MOST_NAMED]:
+        more = f" and {len(names) - _MOST_NAMED} more" * (len(names) > _MOST_NAMED)
+        print_note(f"Left out {', '.join(names[:_MOST_NAMED])}{more}: {reason}")
+    if len(reasons) > _MOST_NAMED:
+        print_note(f"{len(spectrum.results.left_out)} are left out in all; --json names each")
     if as_json:
         print_json(spectrum.document())
         return
     key = spectrum.results.parameters.action.quark_key
-    print(f"{spectrum.describe()}; energies in lattice units, with jackknife errors")
+    print(f"{spectrum.describe()}; energies in lattice units")
     if spectrum.states:
         print()
         print_table(
-            ("channel", "source", "sink", key, "momentum", "energy", "times", "chi2 / dof", "p"),
             (
-                (s.channel, s.source, s.sink, quark_text(s.quarks), s.momentum, *fit(s))
+                *("channel", "source", "sink", key, "momentum", "energy", "parts", "tau"),
+                *("times", "states", "chi2 / dof", "p"),
+            ),
+            (
+                (s.hadron, s.origin, s.sink, quark_text(s.quarks), s.momentum, *fit(s))
                 for s in spectrum.states
             ),
         )
+        print(
+            "\nparts: of the error, from statistics, autocorrelation, few samples, and the choice "
+            "of fit\ntau: the autocorrelation time, 0.5 for independent configurations"
+        )
+        for note in dict.fromkeys(state.note for state in spectrum.states if state.note):
+            print(note)
     if spectrum.loops:
         print()
         print_table(
-            ("loop", "source", key, "momentum", "real part on a slice", "imaginary part"),
+            (
+                "loop",
+                "source",
+                key,
+                "momentum",
+                "real part on a slice",
+                "imaginary part",
+                "tau",
+                "times",
+            ),
             (
                 (
                     *(loop.channel, loop.source, loop.quark, loop.momentum),
                     with_error(float(loop.mean.value.real), float(loop.mean.error.real)),
                     with_error(float(loop.mean.value.imag), float(loop.mean.error.imag)),
+                    *(f"{loop.tau:.1f}", f"{loop.times[0]} to {loop.times[-1]}"),
                 )
                 for loop in spectrum.loops
             ),

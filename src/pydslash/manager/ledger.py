@@ -6,10 +6,11 @@ A queue holds the tasks of one series of sources, and all that they have in comm
 """
 
 import json
+import os
 import sqlite3
 import time
 import uuid
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -117,9 +118,9 @@ class Ledger:
         folder, measured, now = json.dumps(output), json.dumps(physics), time.time()
         with self._db:
             number = self._value("SELECT id FROM submissions WHERE open AND output = ?", folder)
-            if number and self.submission(number)["physics"] != physics:
+            if number and (what := self._clash(number, physics, queues)):
                 raise InputError(
-                    f"submission {number} is filling {output} with other parameters: cancel it, "
+                    f"submission {number} is filling {output} with {what}: cancel it, "
                     "or give the run another `output` folder"
                 )
             number = number or self._value(
@@ -144,6 +145,24 @@ class Ledger:
                 )
             self._close_if_over(number)
         return int(number)
+
+    def _clash(self, number: int, physics: dict[str, Any], queues: Sequence[dict[str, Any]]) -> str:
+        if self.submission(number)["physics"] != physics:
+            return "other parameters"
+        theirs = self.gauge_files(number)
+        ours = _gauge_files(own for queue in queues for _, own in queue["tasks"])
+        for name in sorted(ours.keys() & theirs.keys()):
+            if os.path.realpath(ours[name]) != os.path.realpath(theirs[name]):
+                return f"other gauge files ({theirs[name]}, not {ours[name]})"
+        return ""
+
+    def gauge_files(self, submission: int) -> dict[str, Path]:
+        """Those of its tasks that are not over, by configuration."""
+        query = (
+            "SELECT own FROM queues JOIN tasks ON queue = queues.id "
+            f"WHERE submission = ? AND {_OPEN}"
+        )
+        return _gauge_files(json.loads(row[0]) for row in self._db.execute(query, (submission,)))
 
     def _close_if_over(self, submission: int) -> None:
         self._db.execute(
@@ -265,6 +284,10 @@ class Ledger:
             | {"message": json.loads(row["message"])}
             for row in rows
         ]
+
+
+def _gauge_files(tasks: Iterable[dict[str, Any]]) -> dict[str, Path]:
+    return {own["configuration"]: Path(own["gauge_file"]) for own in tasks}
 
 
 def _decoded(row: dict[str, Any], *columns: str) -> dict[str, Any]:

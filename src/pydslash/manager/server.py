@@ -7,6 +7,7 @@ the ledger still holds that attempt. Whatever changes is in the ledger before an
 import asyncio
 import contextlib
 import dataclasses
+import functools
 import json
 import logging
 import math
@@ -15,7 +16,7 @@ import pickle
 import sqlite3
 import time
 from collections import defaultdict
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
@@ -30,8 +31,9 @@ from pydslash.manager.ledger import Ledger, Outcome
 from pydslash.manager.policy import HEARTBEAT, MISSED_BEATS, Placement, Policy, Resources
 from pydslash.manager.transport import Hub, listening_host
 from pydslash.manager.worker import execute
+from pydslash.runs.gauges import MisfitError
 from pydslash.runs.parameters import Physics
-from pydslash.runs.store import Store
+from pydslash.runs.store import Store, TakenError, holds
 
 log = logging.getLogger("pydslash.manager")
 _DELIVERY_SECONDS = 60.0  # for a task to show in its worker's beats
@@ -65,7 +67,7 @@ class Manager:
         self.queues: dict[int, dict[str, Any]] = {}
         self.attempts: dict[str, Attempt] = {}
         self.closing = False
-        self._stores: dict[int, Store] = {}
+        self._stores: dict[int, Callable[[], Store]] = {}
         self._endings: defaultdict[int, asyncio.Event] = defaultdict(asyncio.Event)
         self._publisher = ThreadPoolExecutor(1)
         self._stalled, self._began = 0.0, time.monotonic()
@@ -214,10 +216,10 @@ class Manager:
         if attempt.worker and ended.peak_memory > attempt.demand.memory:
             room = self.policy.workers[attempt.worker].maximum.memory
             self._raise_demand(attempt, min(round(_MEMORY_MARGIN * ended.peak_memory), room))
+        store, loop = self._stores[queue["submission"]], asyncio.get_running_loop()
         self._release(token)
         self._dispatch()  # the worker need not wait for the disk
-        loop = asyncio.get_running_loop()
-        failure = await loop.run_in_executor(self._publisher, self._publish, queue, payload)
+        failure = await loop.run_in_executor(self._publisher, _publish, store, payload)
         self._record(token, attempt, failure or ended)
 
     def _raise_demand(self, attempt: Attempt, memory: int) -> None:
@@ -235,27 +237,12 @@ class Manager:
         demands = [Resources(*shape["demand"]) for shape in queue["shapes"]]
         self.policy.open(key, queue["client"], demands)
 
-    def _publish(self, queue: dict[str, Any], payload: bytes) -> Outcome | None:
-        """In a thread of its own, since storage can be slow. Returns what went wrong."""
-        number, kind = queue["submission"], "crashed"
-        try:
-            record = pickle.loads(payload)
-            store = self._stores.get(number)
-            if not store:
-                physics = Physics.model_validate(queue["physics"])
-                store = self._stores[number] = Store(Path(queue["output"]), physics)
-            header, kind = record.header, "refused"
-            store.check_gauge(header.configuration, header.gauge, header.dims)
-            kind = "crashed"
-            store.publish(record)
-        except Exception as error:
-            cause = str(error) if isinstance(error, DslashError) else repr(error)
-            return Outcome(kind, f"the result cannot be kept: {cause}")
-        return None
-
     def _open(self, number: int) -> None:
         submission = self.ledger.submission(number)
-        self._stores.pop(number, None)  # its folder may have been changed by hand
+        folder, physics = Path(submission["output"]), Physics.model_validate(submission["physics"])
+        # The publisher's thread opens it anew, since the folder may have been changed by hand.
+        store = functools.partial(Store, folder, physics, self.ledger.gauge_files(number))
+        self._stores[number] = functools.cache(store)
         for queue in self.ledger.queues(number):
             key = queue["id"]
             self.queues[key] = submission | queue
@@ -287,7 +274,9 @@ class Manager:
         attempt = self.attempts[token] = Attempt(job, key, demand, started, worker)
         queue, task = self.queues[key], self.ledger.task(job)
         # `dslash run` made it meanwhile, or a manager died between the file and the ledger.
-        if os.path.exists(Path(queue["output"], task["result"])):
+        if holds(
+            Path(queue["output"], task["result"]), queue["physics"], task["own"]["gauge_file"]
+        ):
             self._end(token, Outcome("done", "its result was there already"))
             return
         order = {
@@ -321,6 +310,12 @@ class Manager:
             log.info("task %d %s: %s", attempt.task, then, outcome.message)
         if attempt.queue in self.queues:
             number = self.queues[attempt.queue]["submission"]
+            if state == "failed" and not self.closing:
+                store, key = (
+                    self._stores[number],
+                    self.ledger.task(attempt.task)["own"]["configuration"],
+                )
+                self._publisher.submit(lambda: store().note_failure(key, outcome.message))
             if not self.ledger.submission(number)["open"]:
                 self._retire(number)
                 if state:
@@ -361,6 +356,17 @@ class Manager:
         self.closing = True
         await self.hub.close()
         self._publisher.shutdown()
+
+
+def _publish(store: Callable[[], Store], payload: bytes) -> Outcome | None:
+    """In a thread of its own, since storage can be slow. Returns what went wrong."""
+    try:
+        store().publish(pickle.loads(payload))
+    except Exception as error:
+        cause = str(error) if isinstance(error, DslashError) else repr(error)
+        kind = "refused" if isinstance(error, TakenError | MisfitError) else "crashed"
+        return Outcome(kind, f"the result cannot be kept: {cause}")
+    return None
 
 
 @contextlib.asynccontextmanager

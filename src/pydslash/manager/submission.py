@@ -38,11 +38,14 @@ def prepare(
 
     store = Store(run.output, run.physics)
     tasks, skipped = store.plan(run)
-    dims = store.dims or _extents(run, tasks)
+    held = next(iter(store.contents.measured.values()), None)
+    dims = held.gauge.dims if held else _extents(run, tasks)
     queues = [
         {
             "source": series.name,
-            "common": own[0].model_dump(mode="json", include={"dims", "source", "solver"}),
+            "common": own[0].model_dump(
+                mode="json", include={"dims", "verify", "source", "solver"}
+            ),
             "shapes": shapes(
                 run.physics, run.solver, series, dims, device, cores, ranks, grid, limit
             ),

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import ndtr, stdtrit
 
-from pydslash.measure.statistics import Estimate
+from pydslash.measure.statistics import Estimate, resampled
 
 _WOLFF_S = 2.0
 _EVIDENT = 2.5  # standard deviations above what independent samples give
@@ -64,6 +64,13 @@ def student_factor(independent: float) -> float:
 
 def widened(estimate: Estimate) -> Estimate:
     """Unbinned errors, enlarged if the autocorrelation of all their entries together is evident."""
-    deviations = estimate.deviations
-    chain = Autocorrelation.of(np.stack([deviations.real, deviations.imag], axis=-1))
-    return Estimate(estimate.value, deviations * chain.evident_factor)
+    factor = Autocorrelation.of(estimate.deviations).evident_factor
+    return Estimate(estimate.value, factor * estimate.deviations)
+
+
+def chain_mean(samples: np.ndarray, bin_size: int | None) -> tuple[Estimate, float]:
+    """The mean of complex numbers, and their tau. Without bins, its error allows for the chain."""
+    mean, moves = resampled(samples, bin_size=bin_size or 1), samples - samples.mean()
+    chain = Autocorrelation.of(moves.real if moves.real.std() >= moves.imag.std() else moves.imag)
+    factor = 1.0 if bin_size else chain.factor * student_factor(chain.independent)
+    return Estimate(mean.value, factor * mean.deviations), chain.tau

@@ -141,8 +141,10 @@ def _usable_times(samples: np.ndarray, kind: str) -> tuple[np.ndarray, float]:
     """The times of the falls that can be fitted, and a first guess of the mass."""
     extent, mean = samples.shape[1], resampled(samples)
     count = extent // 2 + 1 if kind == "cosh" else extent
+    if kind != "cosh" and (empty := np.flatnonzero(~samples[:, 3:].any(axis=0))).size:
+        count, kind = 3 + int(empty[0]), "open"  # quarks vanish on an open boundary
     if count < 4:
-        raise FitError("no plateau: the lattice is too short in time")
+        raise FitError("no plateau: there are too few time slices")
     value, margin = mean.value[:count] * np.sign(mean.value[2]), _SIGNAL * mean.error[:count]
     # t = 0 holds a contact term, and t = 1 may have the sign of a heavier state.
     first = 1 if value[1] > margin[1] else 2
@@ -150,7 +152,7 @@ def _usable_times(samples: np.ndarray, kind: str) -> tuple[np.ndarray, float]:
     if end - first < 3:
         raise FitError(f"no signal: the correlator is lost in noise from t = {end} on")
     lowest = first + int(np.argmin((abs(value) + margin)[first:]))
-    turns = kind == "log" and (abs(value) - margin)[lowest:].max() > (abs(value) + margin)[lowest]
+    turns = kind != "cosh" and (abs(value) - margin)[lowest:].max() > (abs(value) + margin)[lowest]
     times = np.arange(first, (min(end, lowest + 1) if turns else end) - 1)
     masses = effective_mass(mean.value, kind)[times]
     if not (masses > 0).any():
@@ -158,7 +160,8 @@ def _usable_times(samples: np.ndarray, kind: str) -> tuple[np.ndarray, float]:
     guess = float(np.median(masses[masses > 0]))
     if turns or kind == "open":
         # What comes back is the ground state's mirror image, or something heavier.
-        rate, edge = (2 * guess, lowest) if turns else (min(2 * guess, _BOUNDARY_GAP), count - 1)
+        rate = min(2 * guess, _BOUNDARY_GAP) if kind == "open" else 2 * guess
+        edge = lowest if turns else count - 1
         errors = resampled(_fluctuations(samples, times)).error
         clear = rate * np.exp(-rate * (edge - 1 - times)) < _UNSEEN * errors
         times = times[: np.flatnonzero([True, *clear])[-1]]
@@ -198,4 +201,6 @@ def _average(samples: np.ndarray, kind: str, bin_size: int | None, effective: Es
     parts = ErrorParts(*(error * share / math.hypot(*shares) for share in shares))
     window, p_value = (int(fits.first[best]), int(times[-1])), float(chdtrc(dof, chi2))
     states = int(fits.states[best])
-    return Plateau(fits.mean, error, window, chi2, dof, p_value, effective, parts, chain.tau, states)
+    return Plateau(
+        fits.mean, error, window, chi2, dof, p_value, effective, parts, chain.tau, states
+    )

@@ -148,9 +148,7 @@ def _model(
     )
 
 
-def _state(
-    energy: np.ndarray, slices: np.ndarray, period: int
-) -> tuple[np.ndarray, np.ndarray]:
+def _state(energy: np.ndarray, slices: np.ndarray, period: int) -> tuple[np.ndarray, np.ndarray]:
     """ln g, and its derivative by the energy."""
     log, slope = -energy * slices, -slices
     if period:

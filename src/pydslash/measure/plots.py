@@ -1,9 +1,9 @@
-"""Plots of effective masses, with their plateaus as bands."""
+"""Plots of effective masses, each on axes of its own, with its fitted energy as a band."""
 
-import itertools
 import math
-from collections.abc import Mapping
+from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -13,57 +13,92 @@ from matplotlib.ticker import MaxNLocator
 from pydslash.errors import one_of
 from pydslash.io.output import whole_file
 from pydslash.measure.fits import Plateau
-from pydslash.measure.statistics import Estimate
+from pydslash.measure.statistics import Estimate, with_error
 
-Curves = Mapping[str, tuple[Estimate, Plateau | None]]
+_POINTS, _FIT, _UNFITTED = "#0072B2", "#D55E00", "0.55"
+_MOST_COLUMNS, _MOST_PIXELS = 4, 40e6
 
-_COLOURS = "#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000"
-_MARKERS = "os^Dv"
-_MOST_COLUMNS = 3
+
+class Panel(NamedTuple):
+    """Without a `plateau`, `note` says why there is none."""
+
+    name: str
+    ends: str
+    effective: Estimate
+    plateau: Plateau | None
+    note: str
 
 
 def plot_format(path: Path) -> str:
     return one_of(f"the ending of {path.name}", path.suffix, (".png", ".pdf", ".svg"))[1:]
 
 
-def plot_masses(panels: Mapping[str, Curves], title: str, path: Path, overwrite: bool) -> None:
-    """One panel for each entry, with a curve for each of its named effective masses."""
-    columns = min(math.ceil(math.sqrt(len(panels))), _MOST_COLUMNS)
+def plot_masses(
+    panels: Sequence[Panel], across: int, title: str, path: Path, overwrite: bool
+) -> None:
+    """With `across` panels in a row, if that makes a page of a fair shape."""
+    columns = max(min(across, _MOST_COLUMNS), math.ceil(math.sqrt(len(panels) / 3)))
     rows = -(-len(panels) // columns)
-    figure = Figure(figsize=(6.4 * columns, 4.2 * rows), layout="constrained")
-    for place, (name, curves) in enumerate(panels.items(), 1):
-        axes = figure.add_subplot(rows, columns, place)
-        axes.set_title(name, size=10)
-        _draw(axes, curves)
-    figure.suptitle(title, size=11)
+    width, height = 4.6 * columns, 3.5 * rows + 0.4
+    figure = Figure(figsize=(width, height))
+    # Margins in inches, since a layout engine takes minutes over hundreds of panels.
+    grid = figure.add_gridspec(
+        rows,
+        columns,
+        left=0.8 / width,
+        right=1 - 0.15 / width,
+        bottom=0.55 / height,
+        top=1 - 0.95 / height,
+        wspace=0.25,
+        hspace=0.45,
+    )
+    for place, panel in enumerate(panels):
+        _draw(figure.add_subplot(grid[divmod(place, columns)]), panel)
+    figure.suptitle(title, size=11, y=1 - 0.12 / height, parse_math=False)
+    dpi = min(150, math.sqrt(_MOST_PIXELS / (width * height)))
     with whole_file(path, overwrite) as draft:
-        figure.savefig(draft, format=plot_format(path), dpi=200 / columns**0.5)
+        figure.savefig(draft, format=plot_format(path), dpi=dpi)
 
 
-def _draw(axes: Axes, curves: Curves) -> None:
-    styles = zip(itertools.cycle(_COLOURS), itertools.cycle(_MARKERS))
-    for (name, (effective, plateau)), (colour, marker) in zip(curves.items(), styles, strict=False):
-        # The points end where the signal does; what follows would set the scale.
-        lost = ~(effective.value[1:] > 2 * effective.error[1:])
-        end = max(1 + int(np.argmax([*lost, True])), plateau.window[1] + 1 if plateau else 0)
-        times = np.arange(1, end) if not plateau or plateau.window[0] else np.arange(end)
-        label = f"{name}  {with_error(plateau.mass, plateau.error)}" if plateau else name
-        values, errors = effective.value[times], effective.error[times]
-        axes.errorbar(times, values, errors, fmt=marker, color=colour, ms=4, capsize=2, label=label)
-        if plateau:
-            span = np.add(plateau.window, (-0.3, 0.3))
-            low, high = plateau.mass - plateau.error, plateau.mass + plateau.error
-            axes.fill_between(span, low, high, color=colour, alpha=0.25, linewidth=0)
-            axes.plot(span, [plateau.mass] * 2, color=colour, linewidth=1)
+def _draw(axes: Axes, panel: Panel) -> None:
+    plateau, values, errors = panel.plateau, panel.effective.value, panel.effective.error
+    first, last = plateau.window if plateau else (1, 0)
+    lost = ~(values > 2 * errors)[last + 1 :]
+    times = np.arange(min(first, 1), min(last + 2 + int(np.argmax([*lost, True])), len(values)))
+    times = times[np.isfinite(errors[times])]
+    fitted = (first <= times) & (times <= last)
+    for chosen, colour in (times[fitted], _POINTS), (times[~fitted], _UNFITTED):
+        axes.errorbar(chosen, values[chosen], errors[chosen], fmt="o", c=colour, ms=3.5, capsize=2)
+    if plateau:
+        mass, error = plateau.mass, plateau.error
+        axes.axhspan(mass - error, mass + error, color=_FIT, alpha=0.2, linewidth=0)
+        axes.axhline(mass, color=_FIT, linewidth=1)
+    if len(times):
+        axes.set_xlim(times[0] - 0.6, times[-1] + 0.6)
+        low, high = _limits(values[times], errors[times], plateau)
+        if low < high:
+            axes.set_ylim(low, high)
+            for beyond, edge, marker in (
+                (values[times] > high, high, "^"),
+                (values[times] < low, low, "v"),
+            ):
+                axes.plot(
+                    times[beyond], [edge] * beyond.sum(), marker, c=_UNFITTED, ms=4, clip_on=False
+                )
+    result = with_error(plateau.mass, plateau.error) if plateau else panel.note
+    axes.set_title(f"{panel.name}:  {result}\n{panel.ends}", size=9)
     axes.set(xlabel="$t / a$", ylabel=r"$a\,m_\mathrm{eff}$")
-    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    axes.ticklabel_format(axis="y", useOffset=False)
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     axes.grid(color="0.92")
-    axes.legend(fontsize=9, frameon=False, ncols=1 + len(curves) // 9)
 
 
-def with_error(value: float, error: float) -> str:
-    """Such as 0.690(12): two digits of the error, in units of the value's last digit."""
-    if not error:
-        return f"{value:.6g}(0)"
-    decimals = max(1 - int(f"{error:.1e}".split("e")[1]), 0)
-    return f"{value:.{decimals}f}({error * 10**decimals:.0f})"
+def _limits(values: np.ndarray, errors: np.ndarray, plateau: Plateau | None) -> tuple[float, float]:
+    """Neither a noisy point nor the fall of the first few may set the scale."""
+    usual = float(np.median(errors))
+    centre, error = (plateau.mass, plateau.error) if plateau else (np.median(values), usual)
+    reach = max(12 * max(usual, error), 2 * np.median(abs(values - centre)))
+    shown = (errors <= 2 * usual) & (abs(values - centre) <= reach)
+    low = (values - errors)[shown].min(initial=centre - 2 * error)
+    high = (values + errors)[shown].max(initial=centre + 2 * error)
+    return low - 0.15 * (high - low), high + 0.15 * (high - low)

@@ -141,3 +141,11 @@ def effective_masses(correlators: ArrayLike, kind: str, bin_size: int = 1) -> Es
     c = folded(correlators, kind)
     end = c.shape[1] // 2 if kind == "cosh" else None
     return resampled(c, lambda means: effective_mass(means, kind)[:, :end], bin_size)
+
+
+def with_error(value: float, error: float) -> str:
+    """Such as 0.690(12): two digits of the error, in units of the value's last digit."""
+    if not error:
+        return f"{value:.6g}(0)"
+    decimals = max(1 - int(f"{error:.1e}".split("e")[1]), 0)
+    return f"{value:.{decimals}f}({error * 10**decimals:.0f})"

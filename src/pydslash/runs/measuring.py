@@ -11,10 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from pydslash.errors import FileError
 from pydslash.gauge.fixing import fix_gauge
 from pydslash.gauge.gauge import Gauge
-from pydslash.gauge.loading import load_gauge
 from pydslash.gauge.smearing import ape_smear, stout_smear
 from pydslash.kernels.device import Device
 from pydslash.layout.memory import Budget, budget_bytes, require
@@ -26,9 +24,9 @@ from pydslash.measure.propagator import Propagator, propagator
 from pydslash.measure.sources import Source, momentum_source, noise_sources, point_source
 from pydslash.mrhs.batches import SPINOR_BYTES
 from pydslash.mrhs.solve import Solution, solve_stream
-from pydslash.parallel.ranks import ranks_of
+from pydslash.runs.gauges import GaugeFacts, read_gauge
 from pydslash.runs.parameters import Gaussian, LinkSmearing, Momentum, Noise, Point, Stout, Wall
-from pydslash.runs.records import Fingerprint, Header, Record
+from pydslash.runs.records import Header, Record
 from pydslash.runs.runfile import storable
 from pydslash.runs.tasks import Task
 from pydslash.solvers.choice import Choice
@@ -43,8 +41,8 @@ Fixing = tuple[str, float] | None
 class Configuration:
     """What a gauge file's tasks share: its links, their other forms, and a multigrid set-up."""
 
-    def __init__(self, path: Path, gauge: Gauge, fingerprint: Fingerprint) -> None:
-        self.path, self.gauge, self.fingerprint = path, gauge, fingerprint
+    def __init__(self, path: Path, gauge: Gauge, facts: GaugeFacts) -> None:
+        self.path, self.gauge, self.facts = path, gauge, facts
         self._forms: dict[tuple[Fixing, LinkSmearing | None], Gauge] = {(None, None): gauge}
         self.multigrids: list[Multigrid] = []
 
@@ -87,17 +85,11 @@ class Bench:
         self._held: Configuration | None = None
 
     def load(self, task: Task) -> Configuration:
-        path, ranks = task.gauge_file, ranks_of(self.comm)
+        path = task.gauge_file
         if not self._held or self._held.path != path:
-            self._held, fingerprint = None, None  # the last one's memory is free before the next's
-            with ranks.together():
-                if ranks.rank == 0:
-                    fingerprint = Fingerprint.of(path)
-            gauge = load_gauge(path, self.device, comm=self.comm, grid=self.grid, dims=task.dims)
-            with ranks.together():
-                if fingerprint and Fingerprint.of(path, fingerprint).sha256 != fingerprint.sha256:
-                    raise FileError(f"{path}: the file changed while it was read")
-            self._held = Configuration(path, gauge, next(filter(None, ranks.gather(fingerprint))))
+            self._held = None  # the last one's memory is free before the next's is taken
+            read = read_gauge(path, task.dims, task.verify, self.device, self.comm, self.grid)
+            self._held = Configuration(path, *read)
         return self._held
 
     def perform(self, task: Task) -> Record:
@@ -110,7 +102,6 @@ class Bench:
             "gauge_file": storable(task.gauge_file),
             "gauge_format": gauge.origin.format,
             "gauge_checksum": gauge.origin.checksum or "",
-            "plaquette": gauge.plaquette(),
             "solver": task.solver.model_dump_json(),
             "memory": work.budget,
             "device": lattice.device.describe(),
@@ -118,13 +109,7 @@ class Bench:
             "seconds": time.perf_counter() - began,
         }
         header = Header(
-            task.physics,
-            task.configuration,
-            task.source,
-            task.first,
-            lattice.dims,
-            gauge.open_boundary,
-            configuration.fingerprint,
+            task.physics, task.configuration, task.source, task.first, configuration.facts
         )
         return Record(header, provenance, arrays)
 
@@ -225,10 +210,13 @@ class _Measurement:
                     for i, j in self.physics.pairs
                 ]
             )
-        if measure.nucleon:
-            found["nucleon"] = np.array(
+        projectors = {"nucleon": "positive"} if measure.nucleon else {}
+        if projectors and self.physics.bounded(self.configuration.gauge.open_boundary):
+            projectors["nucleon_negative"] = "negative"  # which is the nucleon, backwards in time
+        for name, projector in projectors.items():
+            found[name] = np.array(
                 [
-                    nucleon(up, momenta=measure.momenta, other=down)
+                    nucleon(up, projector, measure.momenta, other=down)
                     for up, down in zip(resting, moving, strict=True)
                 ]
             )
@@ -262,6 +250,6 @@ class _Measurement:
     def _seed(self, series: Noise) -> int:
         """The same noise on every configuration would not average out over the ensemble."""
         origin = self.configuration.gauge.origin
-        links = (origin and origin.checksum) or self.configuration.fingerprint.sha256
+        links = (origin and origin.checksum) or self.configuration.facts.file.sha256
         digest = hashlib.sha256(f"{series.seed} {series.name} {links}".encode()).digest()
         return int.from_bytes(digest[:8]) >> 1

@@ -310,6 +310,15 @@ class Physics(Section):
         count = len(self.action.quarks)
         return [(i, j) for i in range(count) for j in range(i, count)]
 
+    @property
+    def depends_on_gauge(self) -> bool:
+        """Whether the results would change under a gauge transformation of the file."""
+        return any(isinstance(each, _Slices) and each.fix_gauge == "none" for each in self.source)
+
+    def bounded(self, open_boundary: bool) -> bool:
+        """Whether time ends for the quarks, on links that are open or not."""
+        return open_boundary or not self.action.boundary[3]
+
     def source_named(self, name: str) -> Source:
         return next(source for source in self.source if source.name == name)
 

@@ -1,15 +1,13 @@
 """One task's result file. docs/runs.md gives its layout; any change to it needs a new version."""
 
 import contextlib
-import dataclasses
 import datetime
 import functools
-import hashlib
 import io
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 import h5py
 import numpy as np
@@ -17,37 +15,19 @@ from pydantic import ValidationError
 
 from pydslash.errors import FileError
 from pydslash.io.output import about, whole_file
+from pydslash.runs.gauges import Fingerprint, GaugeFacts
 from pydslash.runs.parameters import Physics
 from pydslash.version import __version__
 
-FORMAT, FORMAT_VERSION = "pydslash run result", 1
+FORMAT, FORMAT_VERSION = "pydslash run result", 2
 AXES = {
     "mesons": "source, sink, pair, gamma, momentum, t",
     "nucleon": "source, sink, quark, momentum, t",
+    "nucleon_negative": "source, sink, quark, momentum, t",
     "loops": "source, quark, gamma, momentum, t",
     "residuals": "source, quark",
     "iterations": "source, quark",
 }
-
-
-@dataclass(frozen=True)
-class Fingerprint:
-    """What identifies a gauge file. While `stamp` stays the same, it need not be read again."""
-
-    sha256: str
-    stamp: str
-
-    @classmethod
-    def of(cls, path: Path, known: Self | None = None) -> Self:
-        with about(path):
-            status = path.stat()
-            if not path.is_file():
-                raise FileError("this is a directory or a stream, not a file")
-            stamp = f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
-            if known and known.stamp == stamp:
-                return known
-            with path.open("rb") as file:
-                return cls(hashlib.file_digest(file, "sha256").hexdigest(), stamp)
 
 
 @dataclass(frozen=True)
@@ -58,9 +38,7 @@ class Header:
     configuration: str
     source: str
     first: int
-    dims: tuple[int, ...]
-    open_boundary: bool
-    gauge: Fingerprint
+    gauge: GaugeFacts
 
 
 @dataclass(frozen=True)
@@ -71,7 +49,7 @@ class Record:
 
 
 def write_record(record: Record, path: Path) -> None:
-    header, image = record.header, io.BytesIO()
+    header, gauge, image = record.header, record.header.gauge, io.BytesIO()
     # Built in memory, so that a full disk is one plain OSError.
     with h5py.File(image, "w", libver=("v110", "v110")) as file:
         file.attrs.update(
@@ -84,9 +62,12 @@ def write_record(record: Record, path: Path) -> None:
             configuration=header.configuration,
             source=header.source,
             first=header.first,
-            dims=header.dims,
-            open_boundary=int(header.open_boundary),
-            **{f"gauge_{key}": text for key, text in dataclasses.asdict(header.gauge).items()},
+            dims=gauge.dims,
+            open_boundary=int(gauge.open_boundary),
+            plaquette=gauge.plaquette,
+            gauge_identity=gauge.identity or (),
+            gauge_sha256=gauge.file.sha256,
+            gauge_stamp=gauge.file.stamp,
         )
         for name, array in record.arrays.items():
             file.create_dataset(name, data=array, fletcher32=True).attrs["axes"] = AXES[name]
@@ -100,19 +81,23 @@ def read_header(path: Path) -> Header | None:
         attributes = file.attrs
         if str(attributes.get("format")) != FORMAT:
             return None
-        if attributes["format_version"] != FORMAT_VERSION:
+        if attributes["format_version"] not in (1, FORMAT_VERSION):
             raise FileError(
                 f"this result has layout version {attributes['format_version']}, but pydslash "
-                f"{__version__} reads version {FORMAT_VERSION}: upgrade pydslash"
+                f"{__version__} reads up to version {FORMAT_VERSION}: upgrade pydslash"
             )
         return Header(
             _physics(attributes["parameters"]),
             attributes["configuration"],
             attributes["source"],
             int(attributes["first"]),
-            tuple(attributes["dims"].tolist()),
-            bool(attributes["open_boundary"]),
-            Fingerprint(attributes["gauge_sha256"], attributes["gauge_stamp"]),
+            GaugeFacts(
+                Fingerprint(attributes["gauge_sha256"], attributes["gauge_stamp"]),
+                tuple(attributes["dims"].tolist()),
+                bool(attributes["open_boundary"]),
+                float(attributes["plaquette"]),
+                tuple(map(float, attributes.get("gauge_identity", ()))) or None,
+            ),
         )
 
 

@@ -1,31 +1,29 @@
 """The results of a run as arrays over configurations."""
 
-import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import TypeVar
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from pydslash.errors import FileError, InputError, whole_number
+from pydslash.errors import InputError, whole_number
+from pydslash.runs.boundaries import Group, groups, mirror
 from pydslash.runs.channels import ALL, GAMMAS, NUCLEON, channel_name
 from pydslash.runs.parameters import POINT_SINK, Physics
-from pydslash.runs.records import read_arrays
-from pydslash.runs.runfile import RunFile, chain_order, read_run_file
-from pydslash.runs.store import Store
-from pydslash.runs.tasks import blocks, file_name
 
 T = TypeVar("T")
+_NEGATIVE = "nucleon_negative"
 
 
 @dataclass(frozen=True)
 class Results:
     """`arrays[source name][dataset]` has one row for each of `configurations`.
 
-    The rest of its axes are those of the dataset in a task's file. Configurations whose tasks are
-    not all done are left out, and listed in `incomplete`. `periodic` says whether mesons travel
-    around the lattice in time.
+    The rest of its axes are those of the dataset in a task's file. The rows go through `replicas`
+    in turn, and through each one's `trajectories`. `left_out` gives the reason for each other
+    configuration, and `incomplete` lists those among them with some tasks done. `periodic` says
+    whether mesons travel around the lattice in time.
     """
 
     parameters: Physics = field(repr=False)
@@ -34,6 +32,22 @@ class Results:
     configurations: tuple[str, ...]
     incomplete: tuple[str, ...]
     arrays: dict[str, dict[str, np.ndarray]] = field(repr=False)
+    open_boundary: bool
+    replicas: list[str]
+    trajectories: list[list[int]] = field(repr=False)
+    left_out: dict[str, str] = field(repr=False)
+
+    def by_replica(self, samples: ArrayLike) -> list[np.ndarray]:
+        """`samples[configuration, ...]` as one array for each of `replicas`."""
+        if np.shape(samples)[:1] != ((count := len(self.configurations)),):
+            raise InputError(f"the samples need {count} rows, one for each configuration")
+        return np.split(np.asarray(samples), np.cumsum([*map(len, self.trajectories)])[:-1])
+
+    def groups(self, source: str | None = None) -> list[Group]:
+        """A series' sets of equivalent sources. Only a boundary makes more than one."""
+        sources = self.sources_with("mesons") or self.sources_with(NUCLEON)
+        name = sources[_place("source", source, sources)]
+        return groups(self.parameters, name, self.dims, self.open_boundary)
 
     def correlator(
         self,
@@ -43,23 +57,51 @@ class Results:
         sink: str = POINT_SINK,
         quarks: float | Sequence[float] | None = None,
         momentum: Sequence[int] | None = None,
+        group: int | None = None,
     ) -> np.ndarray:
         """The real part of a meson's or the nucleon's correlator, as `[configuration, t]`.
 
         It is averaged over the series of sources named `source`. `quarks` is a kappa or mass as
         in the run file, or two for a meson. An argument may be left out if the run has only one.
+
+        Between boundaries each source looks into the bulk, and `group` picks one of `groups`.
         """
         measure, pair = self.parameters.measure, self._quarks(quarks)
-        at_sink = _place("sink", sink, measure.sinks)
-        if str(channel).strip().lower() == NUCLEON:
+        at_sink, at_momentum = _place("sink", sink, measure.sinks), self._momentum(momentum)
+        if is_nucleon := str(channel).strip().lower() == NUCLEON:
             if pair[0] != pair[1]:
                 raise InputError(f"the nucleon's quarks have one mass, not {quarks!r}")
-            values = self._dataset(NUCLEON, source)[:, :, at_sink, pair[0]]
+            forward = backward = self._dataset(NUCLEON, source)[:, :, at_sink, pair[0]]
         else:
             mesons = self._dataset("mesons", source)
             values = mesons[:, :, at_sink, self.parameters.pairs.index(pair)]
-            values = _channel(values, channel, measure.meson_gammas)
-        return values[:, :, self._momentum(momentum)].mean(axis=1).real
+            forward = backward = _channel(values, channel, measure.meson_gammas)
+        chosen = self.group(channel, source, group)
+        if not any(chosen.mirrored):
+            return forward[:, chosen.numbers, at_momentum].mean(axis=1).real
+        if is_nucleon:
+            backward = self._dataset(_NEGATIVE, source)[:, :, at_sink, pair[0]]
+            # Contractions give the slices before the source the phase of a way around the lattice.
+            phase = np.full(self.dims[3], np.conj(self.parameters.action.boundary[3] or 1) ** 3)
+            backward = backward * np.append(1, phase[1:])
+        each = [
+            mirror(backward[:, number]) if mirrored else forward[:, number]
+            for number, mirrored in zip(chosen.numbers, chosen.mirrored, strict=True)
+        ]
+        return np.mean(each, axis=0)[:, at_momentum].real
+
+    def group(self, channel: str | int, source: str | None, group: int | None) -> Group:
+        """The sources that `correlator` averages."""
+        choices = self.groups(source)
+        if group is None and len(choices) > 1:
+            listed = ", ".join(f"{n} ({each.label})" for n, each in enumerate(choices))
+            raise InputError(
+                f"the sources differ in their way to a boundary: say which group, {listed}"
+            )
+        chosen = choices[whole_number("group", group or 0, below=len(choices))]
+        if str(channel).strip().lower() != NUCLEON or self.sources_with(_NEGATIVE):
+            return chosen
+        return chosen.forwards(self.dims[3], self.open_boundary)
 
     def loops(
         self,
@@ -111,56 +153,3 @@ def _channel(values: np.ndarray, channel: str | int, gammas: list[int]) -> np.nd
     if (name := channel_name(channel)) == ALL:
         raise InputError("name one channel, not all")
     return values[:, :, [_place("Gamma", n, gammas) for n in GAMMAS[name]]].mean(axis=2)
-
-
-def _struck_off(run: RunFile, store: Store) -> set[str]:
-    """A gauge file that is gone may just have been archived, so its results still count."""
-    present = {name for name in store.gauges if os.path.isfile(run.folder / name)}
-    listed = run.configurations() if present else {}
-    return set() if present <= listed.keys() else present - store.verified(listed).keys()
-
-
-def load_results(path: str | os.PathLike[str], skip: int = 0) -> Results:
-    """Read a run's results from their folder, or from where its run file puts them.
-
-    The first `skip` configurations, which may not be thermalised, are left out. With a run file, so
-    are those whose gauge files are still there, but which it no longer lists.
-    """
-    folder, run, skip = Path(path).expanduser(), None, whole_number("skip", skip)
-    if folder.is_file():
-        if folder.suffix == ".h5":
-            raise FileError(f"{folder}: give the folder of results, not one of its files")
-        run = read_run_file(folder)
-        folder = run.output
-    store = Store(folder, run.physics if run else None)
-    if not (store.physics and store.dims):
-        cause = "there are no results of `dslash run` here" if folder.exists() else "no such folder"
-        raise FileError(f"{folder}: {cause}")
-    names = store.gauges.keys() - (_struck_off(run, store) if run else set())
-    if skip and skip >= len(names):
-        raise InputError(f"skipping {skip} of {len(names)} configurations leaves none")
-    places = [(source, first) for source, first, _ in blocks(store.physics)]
-    complete, incomplete = [], []
-    for name in sorted(names, key=chain_order)[skip:]:
-        if all(file_name(name, *place) in store.files for place in places):
-            complete.append(name)
-        else:
-            incomplete.append(name)
-    if not complete:
-        raise FileError(f"{folder}: no configuration is finished yet; `dslash run` continues")
-    arrays = {}
-    for source in store.physics.source:
-        rows = [
-            [
-                read_arrays(store.files[file_name(name, *at)])
-                for at in places
-                if at[0] == source.name
-            ]
-            for name in complete
-        ]
-        arrays[source.name] = {
-            dataset: np.array([np.concatenate([block[dataset] for block in row]) for row in rows])
-            for dataset in rows[0][0]
-        }
-    periodic = bool(store.physics.action.boundary[3]) and not store.open_boundary
-    return Results(store.physics, store.dims, periodic, tuple(complete), tuple(incomplete), arrays)

@@ -12,14 +12,20 @@ from pydantic import Field, ValidationError, model_validator
 
 from pydslash.errors import FileError, InputError, abridged, as_path
 from pydslash.gauge.ensemble import RECORD
+from pydslash.runs.contents import FILE_NAME
 from pydslash.runs.parameters import Action, Compute, Measure, Physics, Section, Solver, Source
-from pydslash.runs.spelling import Count, Four, PathText, Several, Tables
+from pydslash.runs.spelling import Count, Four, PathText, Positive, Several, Tables
 from pydslash.runs.toml import read_toml
+
+# What pydslash itself writes beside gauge files, in this run or any other.
+_OWN = re.compile(rf"{RECORD}|{FILE_NAME}|.*\.[0-9a-f]{{8}}\.[^.]+\.\d+\.h5")
 
 
 class Ensemble(Section):
     files: Annotated[Several[PathText], Field(min_length=1)]
     dims: Four[Count] | None = None
+    verify: bool = True
+    plaquette_spread: Positive | None = None
 
 
 class _Document(Section):
@@ -68,23 +74,32 @@ class RunFile:
     solver: Solver
     compute: Compute
 
-    def configurations(self) -> dict[str, Path]:
+    def configurations(self, may_be_gone: bool = False) -> dict[str, Path]:
         """The gauge files that are listed or match now, by their paths as the run file has them."""
         found: dict[Path, str] = {}
         for entry in map(os.path.expanduser, self.ensemble.files):
             names = [entry]
             if glob.escape(entry) != entry and not os.path.lexists(self.folder / entry):
-                matches = glob.glob(entry, root_dir=self.folder, recursive=True)
-                names = [
-                    name
-                    for name in matches
-                    if not (self.folder / name).is_dir() and Path(name).name != RECORD
-                ]
-                if not names:
+                names = next(filter(None, map(self._matches, self._patterns(entry))), [])
+                if not names and not may_be_gone:
                     raise FileError(f"gauge.files: no file matches {self.folder / entry}")
             for name in sorted(names, key=chain_order):
                 found.setdefault(self.folder / name, storable(os.path.normpath(name)))
         return {name: path for path, name in found.items()}
+
+    def _patterns(self, entry: str) -> list[str]:
+        """A folder that exists is meant as it is spelt. Failing that, so is every bracket."""
+        path = Path(entry)
+        there = next((each for each in path.parents if os.path.isdir(self.folder / each)), None)
+        literal = Path(glob.escape(str(there)), path.relative_to(there)) if there else entry
+        return [str(literal), entry.replace("[", "[[]")]
+
+    def _matches(self, pattern: str) -> list[str]:
+        return [
+            name
+            for name in glob.glob(pattern, root_dir=self.folder, recursive=True)
+            if not (self.folder / name).is_dir() and not _OWN.fullmatch(Path(name).name)
+        ]
 
 
 def storable(path: str | Path) -> str:

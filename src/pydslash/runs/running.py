@@ -14,10 +14,10 @@ from pydslash.errors import ConvergenceError, DslashError, FileError, InputError
 from pydslash.kernels.device import Device
 from pydslash.layout.memory import Budget
 from pydslash.parallel.ranks import ranks_of
-from pydslash.runs.measuring import Bench, Configuration
-from pydslash.runs.records import Fingerprint
+from pydslash.runs.listing import Listing, examine
+from pydslash.runs.measuring import Bench
 from pydslash.runs.runfile import read_run_file
-from pydslash.runs.store import Store
+from pydslash.runs.store import Store, TakenError
 from pydslash.runs.tasks import Task
 
 _MOST_NAMED = 10
@@ -74,13 +74,13 @@ def run(
     `progress` the share that is done. A configuration that fails does not stop the others: a
     RunError names it at the end.
     """
-    ranks, plan = ranks_of(comm), None
+    ranks, strangers, plan = ranks_of(comm), {}, None
     with ranks.together():
         declared = read_run_file(path)
         if ranks.rank == 0:
             store = Store(declared.output, declared.physics)
-            plan = store.plan(declared)
-    tasks, skipped = next(filter(None, ranks.gather(plan)))
+            listing = Listing(declared, declared.configurations(), store.contents)
+            strangers = listing.strangers
     compute, computed = declared.compute, 0
     failures: dict[str, str] = {}
     bench = Bench(
@@ -89,26 +89,37 @@ def run(
         grid or compute.grid,
         comm,
     )
-    for name, its_tasks in itertools.groupby(tasks, lambda task: task.configuration):
+    examined = examine(declared, ranks.gather(strangers)[0], bench.device, ranks, bench.grid)
+    with ranks.together():
+        if ranks.rank == 0:
+            listing.settle(examined)
+            plan = store.plan(declared, listing), store.contents.listed
+    (tasks, skipped), listed = next(filter(None, ranks.gather(plan)))
+    for key, its_tasks in itertools.groupby(tasks, lambda task: task.configuration):
+        name = listed[key].name
         for task in its_tasks:
             try:
-                fingerprint, dims = _identity(bench.load(task))
+                facts = bench.load(task).facts
                 with ranks.together():
                     if ranks.rank == 0:
-                        store.check_gauge(name, fingerprint, dims)
+                        store.admit(key, facts)
                 record = bench.perform(task)
+            except TakenError:
+                raise
             except (ConvergenceError, FileError, InputError) as error:
                 if isinstance(error, InputError) and str(error) in failures.values():
                     raise  # the same mistake twice is the run's, not a configuration's
                 failures[name] = str(error)
-                report(f"{_described(task)} failed: {error}")
+                if ranks.rank == 0:
+                    store.note_failure(key, str(error))
+                report(f"{_described(name, task)} failed: {error}")
                 break
             with ranks.together():  # a full disk ends the run, since it would fail every task
                 if ranks.rank == 0:
                     store.publish(record)
             computed += 1
             report(
-                f"[{skipped + computed}/{skipped + len(tasks)}] {_described(task)}: "
+                f"[{skipped + computed}/{skipped + len(tasks)}] {_described(name, task)}: "
                 f"{record.provenance['seconds']:.1f} s, "
                 f"{record.arrays['iterations'].max()} iterations"
             )
@@ -119,11 +130,6 @@ def run(
     return summary
 
 
-def _identity(configuration: Configuration) -> tuple[Fingerprint, tuple[int, ...]]:
-    """Without the links, which must not outlive their tasks."""
-    return configuration.fingerprint, configuration.gauge.lattice.dims
-
-
-def _described(task: Task) -> str:
+def _described(name: str, task: Task) -> str:
     last = f" to {task.first + task.count - 1}" * (task.count > 1)
-    return f"{task.configuration}, {task.source} {task.first}{last}"
+    return f"{name}, {task.source} {task.first}{last}"

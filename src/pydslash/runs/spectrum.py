@@ -12,16 +12,11 @@ import numpy as np
 
 from pydslash.errors import InputError
 from pydslash.io.output import whole_file
-from pydslash.measure.plots import Curves, plot_masses
-from pydslash.measure.statistics import (
-    Estimate,
-    FitError,
-    Plateau,
-    effective_masses,
-    fit_plateau,
-    jackknife,
-)
+from pydslash.measure.autocorrelation import chain_mean, widened
+from pydslash.measure.fits import ErrorParts, Plateau, fit_plateau
+from pydslash.measure.statistics import Estimate, FitError, effective_masses, resampled
 from pydslash.parallel.grid import spelled
+from pydslash.runs.boundaries import bulk
 from pydslash.runs.channels import NUCLEON, channel_name, spelled_out
 from pydslash.runs.parameters import Momentum, Wall
 from pydslash.runs.results import Results
@@ -29,14 +24,25 @@ from pydslash.runs.spelling import suggestion
 
 Row = dict[str, Any]
 EVERY_CHANNEL = ""
+_UNEQUAL = {
+    "pion": "pseudoscalar",
+    "rho": "vector",
+    "a0": "scalar",
+    "a1": "axial vector",
+    "b1": "tensor",
+}
 
 
 @dataclass(frozen=True)
 class State:
-    """One correlator and its fit. Without a `plateau`, `note` says why there is none."""
+    """One correlator and its fit. Without a `plateau`, `note` says why there is none.
+
+    `place` says where the sources are, if a boundary makes that matter.
+    """
 
     channel: str
     source: str
+    place: str
     sink: str
     quarks: tuple[float, ...]
     momentum: tuple[int, ...]
@@ -46,16 +52,29 @@ class State:
     plateau: Plateau | None
     note: str
 
+    @property
+    def hadron(self) -> str:
+        """The channel, without calling a kaon a pion."""
+        if len({*self.quarks}) == 1:
+            return self.channel
+        return _UNEQUAL.get(self.channel, self.channel)
+
+    @property
+    def origin(self) -> str:
+        return f"{self.source} {self.place}".strip()
+
 
 @dataclass(frozen=True)
 class Loop:
-    """`mean` is over the noise, the time slices and the configurations."""
+    """`mean` is over the noise, the `times` and the configurations."""
 
     channel: str
     source: str
     quark: float
     momentum: tuple[int, ...]
     mean: Estimate
+    times: range
+    tau: float
 
 
 class Spectrum:
@@ -64,7 +83,7 @@ class Spectrum:
     def __init__(
         self,
         results: Results,
-        bin_size: int = 1,
+        bin_size: int | None = None,
         windows: Mapping[str, Sequence[int]] | None = None,
         only: Collection[str] = (),
     ) -> None:
@@ -92,30 +111,46 @@ class Spectrum:
             if isinstance(series, Wall | Momentum) and momentum != series.carried:
                 continue  # such a source makes one momentum, and the others average to zero
             quarks = tuple(physics.action.quarks[place] for place in pair)
-            samples = self.results.correlator(
-                channel, source=source, sink=sink, quarks=quarks, momentum=momentum
-            )
-            kind = "cosh" if self.results.periodic and channel != NUCLEON else "log"
-            window = self._windows.get(channel, self._windows.get(EVERY_CHANNEL))
-            # Beyond the middle, the nucleon's parity partner arrives from the other side.
-            forward = channel == NUCLEON and self.results.periodic and window is None
-            fitted = samples[:, : samples.shape[1] // 2] if forward else samples
-            mean = jackknife(samples, bin_size=self.bin_size)
-            masses = effective_masses(samples, kind, self.bin_size)
-            try:
-                plateau, note = fit_plateau(fitted, kind, window, self.bin_size), ""
-            except FitError as error:
-                plateau, note = None, str(error)
-            yield State(channel, source, sink, quarks, momentum, kind, mean, masses, plateau, note)
+            for group in range(len(self.results.groups(source))):
+                yield self._state(channel, source, sink, quarks, momentum, group)
+
+    def _state(
+        self,
+        channel: str,
+        source: str,
+        sink: str,
+        quarks: tuple[float, ...],
+        momentum: tuple[int, ...],
+        group: int,
+    ) -> State:
+        results, sources = self.results, self.results.group(channel, source, group)
+        samples = results.correlator(
+            channel, source=source, sink=sink, quarks=quarks, momentum=momentum, group=group
+        )[:, : sources.room]
+        kind = "open" if not results.periodic else "log" if channel == NUCLEON else "cosh"
+        window = self._windows.get(channel, self._windows.get(EVERY_CHANNEL))
+        size = self.bin_size or 1
+        mean, masses = resampled(samples, bin_size=size), effective_masses(samples, kind, size)
+        if not self.bin_size:
+            mean, masses = widened(mean), widened(masses)
+        try:
+            if kind == "open" and window and sources.room - 1 <= window[-1] < results.dims[3] - 1:
+                raise FitError("no plateau: the window reaches the boundary")
+            plateau, note = fit_plateau(samples, kind, window, self.bin_size), ""
+        except FitError as error:
+            plateau, note = None, str(error)
+        label = channel, source, sources.label, sink, quarks, momentum, kind
+        return State(*label, mean, masses, plateau, note)
 
     def _loops(self, channels: list[str]) -> Iterator[Loop]:
         physics, sources = self.results.parameters, self.results.sources_with("loops")
+        times = bulk(self.results.dims[3], not self.results.periodic)
         for source, quark, momentum, channel in itertools.product(
             sources, physics.action.quarks, physics.measure.momenta, channels
         ):
             values = self.results.loops(channel, source=source, quark=quark, momentum=momentum)
-            mean = jackknife(values.mean(axis=(1, 2)), bin_size=self.bin_size)
-            yield Loop(channel, source, quark, momentum, mean)
+            mean, tau = chain_mean(values[..., times].mean(axis=(1, 2)), self.bin_size)
+            yield Loop(channel, source, quark, momentum, mean, times, tau)
 
     def document(self) -> Row:
         """Everything, as plain data for JSON. What is not determined is None."""
@@ -124,9 +159,12 @@ class Spectrum:
             "dims": results.dims,
             "configurations": results.configurations,
             "incomplete": results.incomplete,
-            "bin_size": self.bin_size,
+            "left_out": results.left_out,
+            "replicas": results.replicas,
+            "trajectories": results.trajectories,
+            "bin_size": self.bin_size or 1,
             "parameters": results.parameters.model_dump(mode="json"),
-            "states": [self._label(state) | _fit(state) | _slices(state) for state in self.states],
+            "states": [self._fit(state) | _slices(state) for state in self.states],
             "loops": [
                 {
                     "channel": loop.channel,
@@ -135,6 +173,9 @@ class Spectrum:
                     "momentum": loop.momentum,
                     "mean": [loop.mean.value.real, loop.mean.value.imag],
                     "error": [loop.mean.error.real, loop.mean.error.imag],
+                    "tau": loop.tau,
+                    "t_first": loop.times[0],
+                    "t_last": loop.times[-1],
                 }
                 for loop in self.loops
             ],
@@ -151,30 +192,52 @@ class Spectrum:
             "kind": state.kind,
         }
 
+    def _fit(self, state: State) -> Row:
+        values: tuple[Any, ...] = ()
+        more: tuple[Any, ...] = ()
+        if fit := state.plateau:
+            values = fit.mass, fit.error, *fit.window, fit.chi2, fit.dof, fit.p_value
+            more = fit.states, fit.tau, *fit.parts
+        keys = "mass", "error", "t_first", "t_last", "chi2", "dof", "p_value"
+        parts = (f"error_{part}" for part in ErrorParts._fields)
+        return (
+            self._label(state)
+            | dict(itertools.zip_longest(keys, values))
+            | {"note": state.note, "place": state.place}
+            | dict(itertools.zip_longest(("states", "tau", *parts), more))
+        )
+
     def write_fits(self, path: Path, overwrite: bool) -> None:
-        _write_csv([self._label(state) | _fit(state) for state in self.states], path, overwrite)
+        _write_csv(list(map(self._fit, self.states)), path, overwrite)
 
     def write_slices(self, path: Path, overwrite: bool) -> None:
         rows = []
         for state in self.states:
             label, columns = self._label(state), _slices(state)
             for t, values in enumerate(itertools.zip_longest(*columns.values())):
-                rows.append(label | {"t": t} | dict(zip(columns, values, strict=True)))
+                numbers = dict(zip(columns, values, strict=True))
+                rows.append(label | {"t": t} | numbers | {"place": state.place})
         _write_csv(rows, path, overwrite)
 
     def plot(self, path: Path, overwrite: bool) -> None:
-        panels: dict[str, Curves] = {}
-        key = self.results.parameters.action.quark_key
+        from pydslash.measure.plots import Panel, plot_masses  # Matplotlib is slow to import
+
+        key, panels = self.results.parameters.action.quark_key, []
         for state in self.states:
-            name = (
-                f"source {state.source}, sink {state.sink}, {key} {quark_text(state.quarks)}, "
-                f"momentum {state.momentum}"
-            )
-            panels[name] = {**panels.get(name, {}), state.channel: (state.effective, state.plateau)}
-        plot_masses(panels, self.describe(), path, overwrite)
+            name = f"{state.hadron}, {key} {quark_text(state.quarks)}"
+            name += f", momentum {state.momentum}" * any(state.momentum)
+            ends = f"source {state.origin}, sink {state.sink}"
+            note = state.note.partition(":")[0]
+            panels.append(Panel(name, ends, state.effective, state.plateau, note))
+        plot_masses(
+            panels, len({state.channel for state in self.states}), self.describe(), path, overwrite
+        )
 
     def describe(self) -> str:
-        bins = f", in bins of {self.bin_size}" * (self.bin_size > 1)
+        bins = f", in bins of {self.bin_size}" * ((self.bin_size or 1) > 1)
+        bins = (
+            f" in {len(self.results.replicas)} replicas" * (len(self.results.replicas) > 1) + bins
+        )
         count = len(self.results.configurations)
         return f"{count} configurations of {spelled(self.results.dims)}{bins}"
 
@@ -189,13 +252,6 @@ def _measured(given: str, channels: list[str]) -> str:
     if name not in channels:
         raise InputError(f"this run has no channel {given!r}; {suggestion(name, channels)}")
     return name
-
-
-def _fit(state: State) -> Row:
-    fit = state.plateau
-    keys = "mass", "error", "t_first", "t_last", "chi2", "dof", "p_value"
-    values = (fit.mass, fit.error, *fit.window, fit.chi2, fit.dof, fit.p_value) if fit else ()
-    return dict(itertools.zip_longest(keys, values)) | {"note": state.note}
 
 
 def _slices(state: State) -> Row:

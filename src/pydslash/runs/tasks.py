@@ -22,6 +22,7 @@ class Task(BaseModel):
     configuration: str
     gauge_file: Path
     dims: tuple[int, ...] | None
+    verify: bool = True
     source: str
     first: int
     count: int
@@ -53,6 +54,7 @@ def tasks_on(run: RunFile, configuration: str, gauge_file: Path) -> list[Task]:
             configuration=configuration,
             gauge_file=gauge_file,
             dims=run.ensemble.dims,
+            verify=run.ensemble.verify,
             source=source,
             first=first,
             count=count,
