@@ -22,9 +22,8 @@ for _ in range(count):
     samples["rho"].append(np.mean(rho, axis=0))
     samples["nucleon"].append(ds.nucleon(prop).real)
 
-t = extent // 4
 for name, correlators in samples.items():
     kind = "log" if name == "nucleon" else "cosh"
-    mass = ds.fit_plateau(correlators, kind, window=(t - 1, t))
+    mass = ds.fit_plateau(correlators, kind)
     if lattice.rank == 0:
         print(f"{name:8} {mass.mass:.3f} +- {mass.error:.3f}")

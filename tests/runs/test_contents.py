@@ -6,14 +6,19 @@ format, and cfg.9 has far rougher links.
 
 import json
 import shutil
+import sys
 from pathlib import Path
 
+import h5py
 import numpy as np
 import pytest
+from filelock import FileLock
 
 import pydslash as ds
+from pydslash.runs import store
 from pydslash.runs.chains import chains
 from tests import reference
+from tests.commands import output
 from tests.gauge_files import nersc
 from tests.runs.test_running import DIMS, RUN, ensemble, numbers, stamps
 
@@ -88,11 +93,32 @@ def test_a_copy_in_another_gauge_and_precision_is_not_counted_again(run):
 def test_another_gauge_is_a_change_where_the_run_does_not_fix_one(tmp_path):
     write(tmp_path / "ens", [1])
     run, file = tmp_path / "run.toml", tmp_path / "ens/cfg_1"
-    run.write_text(POINT + 'source = { kind = "wall", fix_gauge = "none" }')
+    smearing = "smearing = { width = 1, steps = 2 }"
+    run.write_text(POINT + f'source = {{ kind = "wall", fix_gauge = "none", {smearing} }}')
     ds.run(run)
     ds.fix_gauge(ds.load_gauge(file), "coulomb").save(file, overwrite=True)
     with pytest.raises(ds.FileError, match="cfg_1 has changed"):
         ds.run(run)
+
+
+def test_a_stale_header_is_refused_unless_the_run_file_says_otherwise(run):
+    links = reference.random_links(DIMS, 5, 0.3)
+    (run.parent / "ens/cfg_5").write_bytes(nersc(links, CHECKSUM="1234"))
+    with pytest.raises(ds.RunError, match=r"gauge\.verify = false"):
+        ds.run(run)
+    run.write_text(POINT + "gauge.verify = false")
+    verified = []
+    for path in sorted(ds.run(run).output.glob("*.h5")):
+        with h5py.File(path) as file:
+            verified.append(file.attrs["gauge_verified"])
+    assert verified == [1, 1, 1, 0]
+
+
+def test_results_are_read_on_a_system_without_fcntl(run):
+    (run.with_suffix(".results") / ".dslash-run.lock").unlink()
+    program = "import sys; sys.modules['fcntl'] = None; import pydslash as ds; ds.run"
+    printed = output(sys.executable, "-c", f"{program}; print(ds.load_results(sys.argv[1]))", run)
+    assert "ens/cfg_2" in printed
 
 
 def test_stale_results_are_refused_by_run_and_by_analyze(dslash, run):
@@ -192,6 +218,14 @@ def test_two_equal_runs_at_once_leave_one_set_of_results(tmp_path):
 
     ds.run(run, progress=lambda share: ds.run(run))
     assert len(stamps(run)) == len(ds.load_results(run).configurations) == 4
+
+
+def test_a_lock_that_stays_held_stops_a_run_but_not_a_reader(run, monkeypatch):
+    monkeypatch.setattr(store, "_PATIENCE", {False: 0, True: 0})
+    with FileLock(run.with_suffix(".results") / ".dslash-run.lock"):
+        assert len(ds.load_results(run).configurations) == 3
+        with pytest.raises(ds.FileError, match=r"dslash-run\.lock: this lock stays held"):
+            ds.run(run)
 
 
 def test_the_record_is_made_again_and_a_newer_or_damaged_one_is_named(run):

@@ -81,7 +81,8 @@ def fit_windows(
 ) -> Fits:
     """Fit `falls` at `times`, from each start to their end. With a `period`, g is a cosh."""
     size = len(times)
-    starts = np.unique(np.linspace(0, size - 2, _MOST_STARTS).round().astype(int))
+    # A window has three times if there are that many, since two hide almost any drift.
+    starts = np.unique(np.linspace(0, max(size - 3, 0), _MOST_STARTS).round().astype(int))
     rungs, spacing = np.linspace(
         np.log(min(_LEAST_DECAY / size, _SMALL_GAP)), np.log(_LARGEST_GAP), _RUNGS, retstep=True
     )

@@ -33,17 +33,17 @@ def plot_format(path: Path) -> str:
     return one_of(f"the ending of {path.name}", path.suffix, (".png", ".pdf", ".svg"))[1:]
 
 
-def plot_masses(
-    panels: Sequence[Panel], across: int, title: str, path: Path, overwrite: bool
-) -> None:
-    """With `across` panels in a row, if that makes a page of a fair shape."""
-    columns = max(min(across, _MOST_COLUMNS), math.ceil(math.sqrt(len(panels) / 3)))
-    rows = -(-len(panels) // columns)
-    width, height = 4.6 * columns, 3.5 * rows + 0.4
+def plot_masses(rows: Sequence[Sequence[Panel]], title: str, path: Path, overwrite: bool) -> None:
+    """Long rows are broken, and many are set side by side, for a page of a fair shape."""
+    across = min(max(map(len, rows)), _MOST_COLUMNS)
+    lines = [row[start : start + across] for row in rows for start in range(0, len(row), across)]
+    abreast = math.ceil(math.sqrt(len(lines) / across / 4))
+    columns, down = across * abreast, -(-len(lines) // abreast)
+    width, height = 4.6 * columns, 3.5 * down + 0.4
     figure = Figure(figsize=(width, height))
     # Margins in inches, since a layout engine takes minutes over hundreds of panels.
     grid = figure.add_gridspec(
-        rows,
+        down,
         columns,
         left=0.8 / width,
         right=1 - 0.15 / width,
@@ -52,8 +52,9 @@ def plot_masses(
         wspace=0.25,
         hspace=0.45,
     )
-    for place, panel in enumerate(panels):
-        _draw(figure.add_subplot(grid[divmod(place, columns)]), panel)
+    for place, line in enumerate(lines):
+        for column, panel in enumerate(line, place // down * across):
+            _draw(figure.add_subplot(grid[place % down, column]), panel)
     figure.suptitle(title, size=11, y=1 - 0.12 / height, parse_math=False)
     dpi = min(150, math.sqrt(_MOST_PIXELS / (width * height)))
     with whole_file(path, overwrite) as draft:

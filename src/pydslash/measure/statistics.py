@@ -110,22 +110,27 @@ def effective_mass(correlator: ArrayLike, kind: str) -> np.ndarray:
     on a periodic lattice, and needs all T slices. The result is one shorter than the correlator.
     """
     c = _numbers("the correlator", correlator, "iuf")
+    return _masses(c, c.shape[-1] * (one_of("kind", kind, KINDS) == "cosh"))
+
+
+def _masses(c: np.ndarray, period: int) -> np.ndarray:
+    """From the first slices of a cosh with this `period`, or without one of an exponential."""
     with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
         fall = np.log(c[..., :-1] / c[..., 1:])
     fall[~np.isfinite(fall)] = np.nan
-    if one_of("kind", kind, KINDS) != "cosh":
+    if not period:
         return fall
-    distance = np.abs(np.arange(c.shape[-1]) - c.shape[-1] / 2)
+    distance = np.abs(np.arange(c.shape[-1]) - period / 2)
     far, near = np.maximum(distance[:-1], distance[1:]), np.minimum(distance[:-1], distance[1:])
     fall = fall * np.sign(distance[:-1] - distance[1:])
     # ln cosh(m far) - ln cosh(m near) rises with m, and lies between m - ln 2 and m.
-    low, high = fall, fall + np.log(2)
-    with np.errstate(invalid="ignore"):
-        for _ in range(56):
-            m = (low + high) / 2
-            above = np.logaddexp(m * far, -m * far) - np.logaddexp(m * near, -m * near) > fall
-            low, high = np.where(above, low, m), np.where(above, m, high)
-    return np.where(fall > 0, high, np.nan)
+    step = np.log(2) / 2
+    m = np.where(fall > 0, fall + step, np.nan)
+    for _ in range(54):
+        step /= 2
+        images = (1 + np.exp(-2 * far * m)) / (1 + np.exp(-2 * near * m))
+        m -= np.copysign(step, m + np.log(images) - fall)
+    return m
 
 
 def folded(correlators: ArrayLike, kind: str) -> np.ndarray:
@@ -139,8 +144,9 @@ def folded(correlators: ArrayLike, kind: str) -> np.ndarray:
 def effective_masses(correlators: ArrayLike, kind: str, bin_size: int = 1) -> Estimate:
     """m(t) of the mean of `correlators[configuration, t]`; for "cosh", up to the middle."""
     c = folded(correlators, kind)
-    end = c.shape[1] // 2 if kind == "cosh" else None
-    return resampled(c, lambda means: effective_mass(means, kind)[:, :end], bin_size)
+    period = c.shape[1] * (kind == "cosh")
+    slices = c[:, : period // 2 + 1] if period else c
+    return resampled(slices, lambda means: _masses(means, period), bin_size)
 
 
 def with_error(value: float, error: float) -> str:

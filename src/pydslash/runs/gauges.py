@@ -51,7 +51,7 @@ def stamp_of(path: Path) -> str:
 
 @dataclass(frozen=True)
 class GaugeFacts:
-    """`identity` has the numbers of `Gauge.identity`. Results of layout 1 hold none."""
+    """`identity` has the numbers of the links' own identity. Results of layout 1 hold none."""
 
     file: Fingerprint
     dims: tuple[int, ...]
@@ -119,9 +119,13 @@ def read_gauge(
     """Collective."""
     ranks = ranks_of(comm)
     before = ranks.on_first(lambda: Fingerprint.of(path, known))
-    gauge = load_gauge(path, device, comm=comm, grid=grid, dims=dims)
+    try:
+        gauge = load_gauge(path, device, comm=comm, grid=grid, dims=dims, verify=verify)
+    except FileError as error:  # its advice must be one that a run can follow
+        advice = "gauge.verify = false in the run file"
+        raise FileError(str(error).replace("verify=False or --no-verify", advice)) from None
     if ranks.on_first(lambda: Fingerprint.of(path, before)).sha256 != before.sha256:
         raise FileError(f"{path}: the file changed while it was read")
-    identity = gauge.identity and gauge.identity.numbers
+    identity = gauge.links.identity.numbers  # a smeared file states that of its source
     facts = GaugeFacts(before, gauge.lattice.dims, gauge.open_boundary, gauge.plaquette(), identity)
     return gauge, facts

@@ -102,6 +102,7 @@ class Bench:
             "gauge_file": storable(task.gauge_file),
             "gauge_format": gauge.origin.format,
             "gauge_checksum": gauge.origin.checksum or "",
+            "gauge_verified": int(gauge.origin.verified),
             "solver": task.solver.model_dump_json(),
             "memory": work.budget,
             "device": lattice.device.describe(),
@@ -179,7 +180,10 @@ class _Measurement:
             return [point_source(self.lattice, series.positions[number])]
         # The sink projects with exp(i p.x), so the source needs exp(-i p.x).
         momenta = [[-n for n in series.momentum]] if isinstance(series, Momentum) else []
-        return [momentum_source(self.lattice, series.times[number], p) for p in [*momenta, [0] * 3]]
+        t, any_gauge = series.times[number], self.fixing is None
+        return [
+            momentum_source(self.lattice, t, p, any_gauge=any_gauge) for p in [*momenta, [0] * 3]
+        ]
 
     def _hadrons(self, series: Point | Wall | Momentum, index: int) -> Arrays:
         quarks, measure = len(self.physics.action.quarks), self.physics.measure

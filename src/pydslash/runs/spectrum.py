@@ -222,16 +222,16 @@ class Spectrum:
     def plot(self, path: Path, overwrite: bool) -> None:
         from pydslash.measure.plots import Panel, plot_masses  # Matplotlib is slow to import
 
-        key, panels = self.results.parameters.action.quark_key, []
+        key = self.results.parameters.action.quark_key
+        rows: dict[tuple[Any, ...], list[Panel]] = {}
         for state in self.states:
             name = f"{state.hadron}, {key} {quark_text(state.quarks)}"
             name += f", momentum {state.momentum}" * any(state.momentum)
             ends = f"source {state.origin}, sink {state.sink}"
             note = state.note.partition(":")[0]
-            panels.append(Panel(name, ends, state.effective, state.plateau, note))
-        plot_masses(
-            panels, len({state.channel for state in self.states}), self.describe(), path, overwrite
-        )
+            row = rows.setdefault((ends, state.quarks, state.momentum), [])
+            row.append(Panel(name, ends, state.effective, state.plateau, note))
+        plot_masses(list(rows.values()), self.describe(), path, overwrite)
 
     def describe(self) -> str:
         bins = f", in bins of {self.bin_size}" * ((self.bin_size or 1) > 1)

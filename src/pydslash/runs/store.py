@@ -13,7 +13,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock
+from filelock import FileLock, Timeout
 
 from pydslash.errors import FileError, InputError
 from pydslash.io.output import about, check_writable, whole_file
@@ -25,6 +25,7 @@ from pydslash.runs.records import Header, Record, read_header, write_record
 from pydslash.runs.runfile import RunFile, storable
 from pydslash.runs.tasks import Task, file_name, tasks_on
 
+_PATIENCE = {False: 5, True: 120}  # seconds, to read and to write
 _ABANDONED_SECONDS = 3600  # a younger draft may be another process's
 
 
@@ -53,18 +54,21 @@ class Store:
         self._text = b""
         self._scan()  # the slow part, which need keep nobody waiting
         if any(self._headers.values()) or os.path.exists(folder / FILE_NAME):
-            with self._locked():
+            with self._locked(to_write=False):
                 self._reconcile()
 
     @contextlib.contextmanager
-    def _locked(self) -> Iterator[None]:
-        """With the record as it now is. A folder that cannot be written is read without a lock."""
+    def _locked(self, to_write: bool = True) -> Iterator[None]:
+        """With the record as it now is. Results can be read where no lock is to be had."""
+        path, lock = self.folder / FILE_NAME, self.folder / ".dslash-run.lock"
         with contextlib.ExitStack() as stack:
-            path = self.folder / FILE_NAME
-            with about(self.folder):
-                if os.access(self.folder, os.W_OK):
-                    lock = FileLock(self.folder / ".dslash-run.lock", mode=0o666)
-                    stack.enter_context(lock)
+            with about(lock), contextlib.suppress(*[OSError] * (not to_write)):
+                try:
+                    stack.enter_context(FileLock(lock, _PATIENCE[to_write], mode=0o666))
+                except Timeout:
+                    raise OSError(
+                        "this lock stays held: if no run is at work here, remove it"
+                    ) from None
             with about(path):
                 text = path.read_bytes() if path.exists() else b""
             if text and text != self._text:
@@ -124,7 +128,7 @@ class Store:
     def remember(self, listing: Listing) -> None:
         """What was learnt by reading gauge files, so that they need not be read again."""
         seen = {storable(path): facts for path, facts in listing.facts.items()}
-        if not seen.items() <= self.contents.seen.items():
+        if os.access(self.folder, os.W_OK) and not seen.items() <= self.contents.seen.items():
             with contextlib.suppress(FileError), self._locked():
                 self._reconcile()
                 self.contents.seen |= seen
