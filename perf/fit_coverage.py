@@ -80,6 +80,7 @@ CASES = {
     "from below, weight -0.5": Case(0.4, ((0.4, -0.5),)),
     "four states": Case(0.4, TOWER),
     "four states, T 16, 30": Case(0.7, TOWER, 16, 30),
+    "m 0.7, gap 0.8, T 8, 30": Case(0.7, ((0.8, 1),), 8, 30),
     "slices independent": Case(0.4, ((0.5, 1),), count=30, correlation=0),
     "correlation 0.99": Case(0.4, ((0.5, 1),), count=50, correlation=0.99),
     "own masses, 6": Case(count=6, wander=0.02),

@@ -23,7 +23,7 @@ def example(monkeypatch, capsys):
 
 
 def test_spectrum(example):
-    pion, rho, nucleon = example("spectrum.py", 4, 8, 4)
+    pion, rho, nucleon = example("spectrum.py", 4, 16, 4)
     assert 0 < pion < rho < nucleon
 
 

@@ -137,18 +137,23 @@ def _parts(statistical: float, memory: float, student: float, model: float) -> E
     )
 
 
-def _usable_times(samples: np.ndarray, kind: str) -> tuple[np.ndarray, float]:
+def _usable_times(
+    samples: np.ndarray, mean: Estimate, falls: Estimate, kind: str
+) -> tuple[np.ndarray, float]:
     """The times of the falls that can be fitted, and a first guess of the mass."""
-    extent, mean = samples.shape[1], resampled(samples)
+    extent = samples.shape[1]
     count = extent // 2 + 1 if kind == "cosh" else extent
     if kind != "cosh" and (empty := np.flatnonzero(~samples[:, 3:].any(axis=0))).size:
         count, kind = 3 + int(empty[0]), "open"  # quarks vanish on an open boundary
     if count < 4:
         raise FitError("no plateau: there are too few time slices")
     value, margin = mean.value[:count] * np.sign(mean.value[2]), _SIGNAL * mean.error[:count]
+    # Where a few configurations outweigh the rest, a ratio can be known though its slices are not.
+    signal = (value > margin)[:-1] & (value > margin)[1:]
+    signal |= (falls.value > _SIGNAL * falls.error)[: count - 1]
     # t = 0 holds a contact term, and t = 1 may have the sign of a heavier state.
-    first = 1 if value[1] > margin[1] else 2
-    end = first + int(np.argmin([*(value > margin)[first:], False]))
+    first = 1 if signal[1] else 2
+    end = first + 1 + int(np.argmin([*signal[first:], False]))
     if end - first < 3:
         raise FitError(f"no signal: the correlator is lost in noise from t = {end} on")
     lowest = first + int(np.argmin((abs(value) + margin)[first:]))
@@ -162,8 +167,7 @@ def _usable_times(samples: np.ndarray, kind: str) -> tuple[np.ndarray, float]:
         # What comes back is the ground state's mirror image, or something heavier.
         rate = min(2 * guess, _BOUNDARY_GAP) if kind == "open" else 2 * guess
         edge = lowest if turns else count - 1
-        errors = resampled(_fluctuations(samples, times)).error
-        clear = rate * np.exp(-rate * (edge - 1 - times)) < _UNSEEN * errors
+        clear = rate * np.exp(-rate * (edge - 1 - times)) < _UNSEEN * falls.error[times]
         times = times[: np.flatnonzero([True, *clear])[-1]]
         if len(times) < 2:
             raise FitError(f"no plateau: no times are clear of what comes back from t = {edge}")
@@ -171,10 +175,14 @@ def _usable_times(samples: np.ndarray, kind: str) -> tuple[np.ndarray, float]:
 
 
 def _average(samples: np.ndarray, kind: str, bin_size: int | None, effective: Estimate) -> Plateau:
-    times, guess = _usable_times(samples, kind)
-    falls, moves = effective_mass(samples.mean(axis=0), "log")[times], _fluctuations(samples, times)
-    deviations = resampled(moves, bin_size=bin_size or 1).deviations
-    _check_varied(falls, np.linalg.norm(deviations, axis=0))
+    mean, every = (
+        resampled(samples, bin_size=bin_size or 1),
+        effective_masses(samples, "log", bin_size or 1),
+    )
+    times, guess = _usable_times(samples, mean, every, kind)
+    falls, deviations = every.value[times], every.deviations[:, times]
+    _check_varied(falls, every.error[times])
+    moves = _fluctuations(samples, times)
 
     def widening(chain: Autocorrelation) -> tuple[float, float]:
         return (1.0, len(deviations)) if bin_size else (chain.factor, chain.independent)

@@ -34,19 +34,23 @@ class Fingerprint:
 
     @classmethod
     def of(cls, path: Path, known: Self | None = None) -> Self:
-        stamp = stamp_of(path)
-        if known and known.stamp == stamp:
+        if known and known.is_of(path):
             return known
+        stamp = _stamp(path)
         with about(path), path.open("rb") as file:
             return cls(hashlib.file_digest(file, "sha256").hexdigest(), stamp)
 
+    def is_of(self, path: Path) -> bool:
+        """Stamps of layout 1 end before the inode."""
+        return f"{_stamp(path)} ".startswith(f"{self.stamp} ")
 
-def stamp_of(path: Path) -> str:
+
+def _stamp(path: Path) -> str:
     with about(path):
         status = path.stat()
         if not path.is_file():
             raise FileError("this is a directory or a stream, not a file")
-    return f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
+    return f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns} {status.st_ino}"
 
 
 @dataclass(frozen=True)

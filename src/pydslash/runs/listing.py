@@ -1,6 +1,6 @@
 """Which of a folder's configurations the files that a run lists are, whatever their names.
 
-A file is known by its size and times, or else by its bytes, or else by its links. Only one that
+A file is known by its stamp, or else by its bytes, or else by its links. Only one that
 could be a measured configuration in another form is read for that.
 """
 
@@ -18,7 +18,7 @@ from pydslash.kernels.device import Device
 from pydslash.parallel.grid import spelled
 from pydslash.parallel.ranks import alone
 from pydslash.runs.contents import Contents
-from pydslash.runs.gauges import Fingerprint, GaugeFacts, read_gauge, stamp_of
+from pydslash.runs.gauges import Fingerprint, GaugeFacts, read_gauge
 from pydslash.runs.runfile import RunFile, storable
 from pydslash.runs.tasks import file_name
 
@@ -81,7 +81,7 @@ class Listing:
     def _try_namesake(self, name: str, key: str) -> None:
         path, own = self.files[name], self._free[key].gauge
         with contextlib.suppress(FileError):  # the file is archived, or cannot be read
-            if stamp_of(path) != own.file.stamp:
+            if not own.file.is_of(path):
                 self._recognise(path)
                 if path not in self.facts or not self._same(name, key):
                     return

@@ -18,7 +18,7 @@ from filelock import FileLock, Timeout
 from pydslash.errors import FileError, InputError
 from pydslash.io.output import about, check_writable, whole_file
 from pydslash.runs.contents import FILE_NAME, Contents, Listed, Measured
-from pydslash.runs.gauges import Fingerprint, GaugeFacts, MisfitError, check_ensemble, stamp_of
+from pydslash.runs.gauges import Fingerprint, GaugeFacts, MisfitError, check_ensemble
 from pydslash.runs.listing import ELSEWHERE, Listing, changed, examine
 from pydslash.runs.parameters import Physics
 from pydslash.runs.records import Header, Record, read_header, write_record
@@ -78,6 +78,7 @@ class Store:
 
     def _save(self) -> None:
         if (text := self.contents.model_dump_json().encode()) != self._text:
+            self._text = b""  # should the disk be full, the old record is read again
             with whole_file(self.folder / FILE_NAME, overwrite=True) as draft:
                 draft.write_bytes(text)
             self._text = text
@@ -104,9 +105,8 @@ class Store:
                 entry = Measured(key, header.gauge)
                 if key in recorded and header.gauge.same(recorded[key].gauge, (key, key)):
                     entry = recorded[key]
-                if not header.gauge.same(
-                    contents.measured.setdefault(key, entry).gauge, (key, key)
-                ):
+                entry = contents.measured.setdefault(key, entry)
+                if not header.gauge.same(entry.gauge, (key, key)):
                     raise FileError(f"{path}: {changed(key, key, self.folder)}")
                 self.files[file_name(key, header.source, header.first)] = path
 
@@ -238,7 +238,7 @@ def holds(path: Path, physics: Any, gauge_file: str) -> bool:
     """Whether a result is there that was made with these parameters from this very file."""
     with contextlib.suppress(FileError):
         if os.path.exists(path) and (header := read_header(path)):
-            same_file = header.gauge.file.stamp == stamp_of(Path(gauge_file))
+            same_file = header.gauge.file.is_of(Path(gauge_file))
             return same_file and header.physics == Physics.model_validate(physics)
     return False
 
