@@ -245,6 +245,7 @@ class _Measurement:
                 first=task.first,
             )
             options = self._options(2 * min(pieces, 12) + 1, later=pieces * series.count)
+            options["every_slice"] = False  # a loop reads only the slices that its source is on
             for eta, solution in solve_stream(dirac, map(dirac.interior, noise), **options):
                 sources = np.arange(done, done := done + len(eta)) // pieces
                 np.add.at(total[:, quark], sources, loops(eta, solution.x, gammas, measure.momenta))
