@@ -1,6 +1,6 @@
 """How often a default fit covers a known mass: python -m perf.fit_coverage [--fits N] [--seed S]
 
-It prints the table of docs/fits.md. A true error has 68% within 1, and 0.3% beyond 3.
+It prints the figures of docs/fits.md. A true error has 68% within 1, and 0.3% beyond 3.
 """
 
 import argparse

@@ -211,6 +211,12 @@ def test_two_ranks_equal_one_and_survive_a_bad_file(run, expected):
     assert numbers(run) == pytest.approx(expected, abs=1e-7)
 
 
+def test_two_ranks_recognise_converted_files(run):
+    ds.run(run)
+    ds.load_gauge(run.parent / "cfg.2").save(run.parent / "cfg.2", "milc", overwrite=True)
+    assert json.loads(output(*mpirun(2), *DSLASH, "run", run, "--json"))["skipped"] == 6
+
+
 def test_every_device_gives_the_same_results(run, expected, device):
     ds.run(run, device=device)
     assert numbers(run) == pytest.approx(expected, abs=1e-7)
