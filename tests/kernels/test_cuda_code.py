@@ -81,6 +81,7 @@ def use_every_kernel(device, monkeypatch):
     ds.nucleon(ds.gamma(1) @ ds.gaussian_smear(prop, gauge, 1, 1))
     ds.wall_source(lattice)
     next(ds.noise_sources(lattice, 1))
+    ds.Wilson(gauge, mass=1).dslash(psi)
     smooth = ds.heatbath(ds.Gauge.unit(lattice), 9, seed=1)
     ds.fix_gauge(ds.ape_smear(ds.stout_smear(smooth, 0.1, 1), 0.5, 1), "coulomb", tol=1e-4)
     _bandwidth(lattice, 4000, 4, True, 0, 2)
@@ -114,7 +115,8 @@ def test_every_kernel_compiles_for_ampere_and_hopper(shim, nvrtc, monkeypatch):
         for file in Path(ds.__file__).parent.rglob("*.py")
         for name in re.findall(r"(?m)^def (\w+)\(\s*item: Item", file.read_text())
     }
-    assert len(written) > 50 and not written - traced
+    assert len(written) > 50
+    assert sorted(written - traced) == []
     sources = {compiled.source for compiled in device.kernels.values()}
     jobs = [(source, architecture) for source in sources for architecture in ("sm_80", "sm_90")]
     with ThreadPoolExecutor(2) as pool:
@@ -154,7 +156,7 @@ def test_a_warps_requests_touch_few_cache_lines(shim, precision, count):
 
 @pytest.mark.parametrize("count", [1, 12])
 def test_16_bit_fields_come_in_whole_vector_loads(shim, nvrtc, tmp_path, count):
-    found = instructions(dslash("half", count)[1], Form(1, 512), tmp_path)
+    found = instructions(dslash("half", count)[1], Form(1, 256), tmp_path)
     loads = {name: n for name, n in found.items() if name.startswith("LDG")}
     # Three and a scale for each neighbour, two for the table, and the links.
     links = 1 if count == 1 else 4

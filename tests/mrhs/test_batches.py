@@ -30,13 +30,13 @@ def test_a_small_budget_gives_the_same_solution_in_more_batches(device):
     source = ds.Spinor.noise(dirac.lattice, 12)
     whole = ds.solve(dirac, source)
     shares = []
-    split = ds.solve(dirac, source, memory="3.8 MB", progress=shares.append)
-    assert (len(whole.history), len(split.history), split.memory) == (1, 3, 3_800_000)
+    split = ds.solve(dirac, source, memory="2.6 MB", progress=shares.append)
+    assert (len(whole.history), len(split.history), split.memory) == (1, 3, 2_600_000)
     assert error(split.x.to_array(), whole.x.to_array()) < 1e-9
     assert shares == sorted(shares) and shares[-1] == 1
 
 
-@pytest.mark.parametrize(("memory", "csw", "precision"), [(60e6, 0, "double"), (90e6, 1, "auto")])
+@pytest.mark.parametrize(("memory", "csw", "precision"), [(60e6, 0, "double"), (60e6, 1, "auto")])
 def test_a_propagator_keeps_to_its_budget(memory, csw, precision):
     def work():
         ds.propagator(operator((8, 8, 8, 8), csw=csw), memory=memory, precision=precision)

@@ -16,6 +16,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from filelock import FileLock, Timeout
+
 from pydslash.errors import FileError, InputError, as_path, one_of, whole_number
 from pydslash.gauge.gauge import Gauge
 from pydslash.gauge.heatbath import MOST_SWEEPS, checked_beta, heatbath
@@ -160,17 +162,14 @@ class _Folder:
     @contextlib.contextmanager
     def held(self) -> Iterator[None]:
         """Keep other runs out. The system frees the lock however this process ends."""
-        import fcntl  # not before `Lattice` has refused a system without it
-
         with contextlib.ExitStack() as stack:
             with about(self.directory):
                 if self.directory.exists() and not self.directory.is_dir():
                     raise FileError("this is a file, not a directory")
                 self.directory.mkdir(parents=True, exist_ok=True)
-                lock = stack.enter_context((self.directory / ".generate.lock").open("a"))
                 try:
-                    fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                except BlockingIOError:
+                    stack.enter_context(FileLock(self.directory / ".generate.lock", timeout=0))
+                except Timeout:
                     raise FileError("another process is generating in this directory") from None
             self._check_record()
             with about(self.drafts):

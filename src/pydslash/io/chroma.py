@@ -20,7 +20,7 @@ from pydslash.io.chroma_header import header, stated_facts
 from pydslash.io.parts import converted, read_slices, site_numbers
 from pydslash.io.records import write_records
 from pydslash.io.scidac import element, elements
-from pydslash.io.stored import CREATOR, StoredField
+from pydslash.io.stored import CREATOR, StoredField, Take
 from pydslash.layout.lattice import Lattice
 from pydslash.parallel.grid import spelled
 
@@ -82,10 +82,7 @@ def stored_propagator(path: Path, dims: Sequence[int] | None) -> StoredField:
     except (RecursionError, TypeError, ValueError, ZeroDivisionError) as error:
         raise FileError(f"the propagator's header is malformed: {error}") from None
 
-    def read(lattice: Lattice, out: np.ndarray) -> None:
-        def take(t: int, sites: np.ndarray) -> None:
-            out[t] = sites.reshape(out.shape[1:])
-
+    def read(lattice: Lattice, take: Take) -> None:
         found = read_slices([path], data.offset, dtype, SITE, lattice, site_numbers, checksum, take)
         if checksum:
             checksum.confirm(found)

@@ -16,7 +16,7 @@ import numpy as np
 from pydslash.errors import FileError
 from pydslash.io.checksums import WORD_SUM, StatedSums, word_sum
 from pydslash.io.output import about, whole_file
-from pydslash.io.stored import StoredField, hexadecimal
+from pydslash.io.stored import StoredField, Take, hexadecimal
 from pydslash.layout.lattice import Lattice
 from pydslash.version import __version__
 
@@ -127,11 +127,11 @@ def stored_result(
         raise FileError(f"the dataset {name} has the shape {shape}, not one that ends in {site}")
     stated = StatedSums(WORD_SUM, (hexadecimal("checksum", str(facts.get("checksum", ""))),))
 
-    def read(lattice: Lattice, out: np.ndarray) -> None:
+    def read(lattice: Lattice, take: Take) -> None:
         (times, *space), pieces = lattice.box(), []
         with lattice.ranks.together(), about(path), _opened(path) as file:
             for local, t in enumerate(range(times.start, times.stop)):
-                out[local] = piece = file[name][t, *space].astype(complex, copy=False)
+                take(local, piece := file[name][t, *space].astype(complex, copy=False))
                 pieces.append((word_sum(piece),))
         stated.confirm(stated.found(lattice.ranks, pieces))
 

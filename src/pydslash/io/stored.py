@@ -95,16 +95,19 @@ def ancestry(own: Identity, inherited: Identity | None) -> str:
     return " ".join(f"{number:+.9f}" for number in (*own.numbers, *inherited.numbers))
 
 
+Take = Callable[[int, np.ndarray], None]
+
+
 class StoredField(NamedTuple):
-    """A field other than links. `read` is collective, and fills this rank's `[t, z, y, x, ...]`."""
+    """A field other than links. `read` is collective, and hands over each of this rank's slices."""
 
     dims: Extents
     facts: Mapping[str, Any]
-    read: Callable[[Lattice, np.ndarray], None]
+    read: Callable[[Lattice, Take], None]
 
     @classmethod
     def checked(
-        cls, dims: Extents, facts: Mapping[str, Any], read: Callable[[Lattice, np.ndarray], None]
+        cls, dims: Extents, facts: Mapping[str, Any], read: Callable[[Lattice, Take], None]
     ) -> "StoredField":
         from pydslash.io.facts import checked_facts  # pydantic is slow to import
 

@@ -43,19 +43,24 @@ template <typename T, int N> struct alignas(N * sizeof(T)) Group { T at[N]; };
 template <int N, typename T> __device__ Group<T, N> load(const T* base, long long offset) {
   return *(const Group<T, N>*)(base + offset);
 }
-// The compiler would split these, to fetch the halves of their words apart.
-template <> __device__ Group<int, 4> load(const int* base, long long offset) {
-  Group<int, 4> g;
-  asm volatile("ld.global.v4.b32 {%0, %1, %2, %3}, [%4];"
-      : "=r"(g.at[0]), "=r"(g.at[1]), "=r"(g.at[2]), "=r"(g.at[3]) : "l"(base + offset) : "memory");
-  return g;
+// The compiler would split these, to fetch their words or the halves of their words apart.
+#define WHOLE_LOADS(T, kind, type) \\
+template <> __device__ Group<T, 4> load(const T* base, long long offset) { \\
+  Group<T, 4> g; \\
+  asm volatile("ld.global.v4." type " {%0, %1, %2, %3}, [%4];" \\
+      : kind(g.at[0]), kind(g.at[1]), kind(g.at[2]), kind(g.at[3]) \\
+      : "l"(base + offset) : "memory"); \\
+  return g; \\
+} \\
+template <> __device__ Group<T, 2> load(const T* base, long long offset) { \\
+  Group<T, 2> g; \\
+  asm volatile("ld.global.v2." type " {%0, %1}, [%2];" \\
+      : kind(g.at[0]), kind(g.at[1]) : "l"(base + offset) : "memory"); \\
+  return g; \\
 }
-template <> __device__ Group<int, 2> load(const int* base, long long offset) {
-  Group<int, 2> g;
-  asm volatile("ld.global.v2.b32 {%0, %1}, [%2];"
-      : "=r"(g.at[0]), "=r"(g.at[1]) : "l"(base + offset) : "memory");
-  return g;
-}
+WHOLE_LOADS(int, "=r", "b32")
+WHOLE_LOADS(float, "=f", "f32")
+
 template <int N, typename T> __device__ void store(T* base, long long offset, Group<T, N> g) {
   *(Group<T, N>*)(base + offset) = g;
 }
@@ -204,7 +209,8 @@ class _Emitter:
     def operation(self, op: Operation) -> None:
         values = [*op.operands, *filter(lambda x: x is not None, [op.result])]
         apart = op.name == "sum" or any(x.name in self.by_block for x in values)
-        for self.member in range(self.form.bundle if apart else 1):
+        for member in range(self.form.bundle if apart else 1):
+            self.member = member
             if expression := getattr(self, f"emit_{op.name}", self.arithmetic)(op):
                 assert op.result is not None
                 declared = f"{_SCALARS[op.result.type]} {self.name(op.result)}"

@@ -85,7 +85,7 @@ leave:
   ret void
 }}
 {declarations}
-attributes #0 = {{ nounwind "min-legal-vector-width"="512" }}
+attributes #0 = {{ nounwind alignstack=64 "min-legal-vector-width"="512" }}
 !0 = !{{i32 1}}
 """
 

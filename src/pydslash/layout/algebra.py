@@ -1,5 +1,7 @@
 """Linear algebra on fields of one layout, column by column. Sums are double and collective."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from pydslash.kernels.buffer import Buffer, Records
@@ -58,11 +60,16 @@ def _density(item: Item, field: View, density: Lexical) -> None:
 
 def slice_norms2(field: Field) -> np.ndarray:
     """The sums of squares over each time slice, `[column, t]`."""
+    return slice_sums_of(field, lambda density: field.bind(_density, field, density).run())
+
+
+def slice_sums_of(field: Field, fill: Callable[[Lexical], None]) -> np.ndarray:
+    """The sums `[column, t]` of the number that `fill` writes for each of a field's entries."""
     lattice, count = field.layout.lattice, field.layout.columns
     density = lattice.device.xp.zeros(
         (count, lattice.local_dims[3], lattice.local_volume // lattice.local_dims[3])
     )
-    field.bind(_density, field, Lexical.of(field, Buffer(density, Records("f64")))).run()
+    fill(Lexical.of(field, Buffer(density, Records("f64"))))
     total = np.zeros((count, lattice.dims[3]))
     total[:, lattice.box()[0]] = lattice.device.download(density.sum(axis=2))
     return lattice.ranks.sum(total)

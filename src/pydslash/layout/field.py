@@ -119,9 +119,12 @@ class Field:
         """Some of the blocks, in the same memory."""
         field = copy.copy(self)
         field.layout = self.layout._replace(blocks=blocks)
-        origin = int(self.traced.origin.number) - first * int(self.traced.stride.number)
-        field.traced = self.traced._replace(origin=argument(origin))
+        field.traced = self._view_from(first)
         return field
+
+    def _view_from(self, first: int) -> View:
+        origin = int(self.traced.origin.number) - first * int(self.traced.stride.number)
+        return self.traced._replace(origin=argument(origin))
 
     def on(self, parity: int) -> Field:
         """The sites of one parity, in the same memory."""

@@ -17,7 +17,7 @@ from operator import add
 from typing import Any
 
 from pydslash.kernels.complex import Complex, Vector, axpy, norm2, parts, rows
-from pydslash.kernels.trace import Operand, Value, constant, fma, maximum
+from pydslash.kernels.trace import Operand, Value, constant, fma, maximum, select
 
 ONE = 2**15  # a product of two integers is divided by this
 ROUNDER = 1.5 * 2**23  # adding this to a float leaves its nearest integer in the low bits
@@ -67,7 +67,9 @@ def weighted_sum(*terms: tuple[Operand, Vector]) -> Vector:
         real = terms[0][1][0].re.type
         (c, first), *others = ((c.to(real) if isinstance(c, Value) else c, v) for c, v in terms)
         total = first if c == 1 else [number * c for number in first]
-        return reduce(lambda y, term: axpy(*term, y), others, total)
+        for c, vector in others:
+            total = [number.map(Value.settled) for number in axpy(c, vector, total)]
+        return total
     if len(scaled) == 1:
         return scaled[0]
     bound = reduce(add, (v.bound for v in scaled))
@@ -86,7 +88,7 @@ def widened(upper_half: Value) -> Value:
 
 
 def _rounded_up(value: Value) -> Value:
-    """A positive float whose lower half is zero."""
+    """Away from zero, to a float whose lower half is zero."""
     return ((value.bits("i32") + (2**16 - 1)) & -(2**16)).bits("f32")
 
 
@@ -119,10 +121,10 @@ def packed(vector: Vector, spectral_norm: Value | None = None) -> list[Value]:
 
 
 def _repacked(vector: Scaled) -> list[Value]:
-    """Integers only ever shrink: a larger gain would add no digits."""
+    """The integers may shrink to fit, or grow up to twofold: else they would dwindle in a series."""
     upper, lower = (norm2(half).to("f32") for half in rows(vector.integers, len(vector) // 2))
-    size = (fma(upper + lower, ONE, len(vector) * ONE)).sqrt()  # each square may be 1/2 too small
-    old = maximum(constant(_SMALLEST_UNIT, "f32"), abs(vector.unit))
-    unit = _rounded_up(old * maximum(size * (1 / _LARGEST_STORED), ONE / _LARGEST_SHARE))
-    share = rounded(vector.unit, ONE / unit)
-    return _record([value * share for value in parts(vector.integers)], unit, old * size)
+    size = fma(upper + lower, ONE, len(vector) * ONE).sqrt()  # each square may be 1/2 too small
+    old = select(abs(vector.unit) < _SMALLEST_UNIT, _SMALLEST_UNIT, vector.unit)
+    unit = _rounded_up(old * maximum(size * (1 / _LARGEST_STORED), ONE / _LARGEST_SHARE / 2))
+    growth = rounded(maximum(vector.unit / unit, 0) - 1, ONE)
+    return _record([fma(x, growth, x) for x in parts(vector.integers)], unit, abs(old) * size)

@@ -10,26 +10,17 @@ from typing import Any
 import numpy as np
 
 from pydslash.errors import InputError, one_of, whole_number
-from pydslash.kernels.buffer import Array, Buffer
-from pydslash.kernels.complex import Complex
-from pydslash.kernels.trace import Item, Value, argument, constant, select
+from pydslash.kernels.buffer import Array
 from pydslash.layout import algebra, relayout
-from pydslash.layout.columns import PerColumn
-from pydslash.layout.field import Field, Layout, View
-from pydslash.layout.geometry import strides_of
+from pydslash.layout.field import Field, Layout
 from pydslash.layout.lattice import Lattice, check_lattice
 from pydslash.layout.marks import Marks, Noise
 from pydslash.layout.memory import require_room
 from pydslash.layout.noise import KINDS, fill_with_noise
+from pydslash.layout.points import Points
 from pydslash.layout.storage import Storage, checked_precision
 
 _UNMARKED = Marks()
-
-
-def _point(item: Item, field: View, lexical: Buffer, site: Value, components: Buffer) -> None:
-    here, one = lexical.load(item.site).equals(site), constant(1, field.storage.real)
-    chosen = [here & components.load(item.block).equals(index) for index in range(12)]
-    field.store(item, [Complex(select(on, one, 0), one * 0) for on in chosen])
 
 
 class Spinor:
@@ -37,7 +28,7 @@ class Spinor:
 
     Make one with `noise`, `point`, `zeros`, `from_array` or `concatenate`. `+`, `-`, `*` and `/`
     work column by column, and `matrix @ psi` applies a 4x4 matrix to the spin. `precision` is
-    "double", "single" or "half". Under MPI every method but `local_array` is collective.
+    "double", "single", "half" or "fixed". Under MPI every method but `local_array` is collective.
 
     A spinor remembers the links and the boundary phases that it was made with, and refuses others.
     """
@@ -45,8 +36,15 @@ class Spinor:
     __array_ufunc__ = None  # NumPy's numbers and arrays then leave products to us
 
     def __init__(self, field: Field, batched: bool = True, marks: Marks = _UNMARKED) -> None:
-        self.field, self.batched, self.marks = field, batched, marks
+        self.readable, self.batched, self.marks = field, batched, marks
         self.lattice, self.precision = field.layout.lattice, field.precision
+
+    @property
+    def field(self) -> Field:
+        """Point sources take memory only once more is needed of them than `readable` offers."""
+        if isinstance(self.readable, Points):
+            self.readable = self.copy().readable
+        return self.readable
 
     @classmethod
     def empty(cls, lattice: Lattice, count: int | None = None, precision: str = "double") -> Spinor:
@@ -97,20 +95,11 @@ class Spinor:
     ) -> Spinor:
         """Point sources at (x, y, z, t), one column for each component 3 * spin + colour."""
         chosen = [whole_number("a component", index, below=12) for index in np.ravel(components)]
-        spinor = cls.empty(lattice, len(chosen), precision)
-        site = lattice.site("the source", site)
+        site = check_lattice(lattice).site("the source", site)
         lattice.ranks.agree(source=site, components=chosen)
-        local = np.subtract(site, lattice.origin)
-        here = np.all((local >= 0) & (local < lattice.local_dims))
-        number = int(local @ strides_of(lattice.local_dims)) if here else -1
-        field, layout = spinor.field, spinor.field.layout
-        arguments = (
-            layout.geometry.lexical,
-            argument(number),
-            PerColumn.of(layout, np.array(chosen)),
-        )
-        field.bind(_point, field.overwritten(), *arguments).run()
-        return spinor
+        layout = Layout.of(lattice, whole_number("the number of columns", len(chosen), 1), "double")
+        points = cls(Points(layout, site, chosen))
+        return points if checked_precision(precision) == "double" else points.astype(precision)
 
     @classmethod
     def from_array(
@@ -171,7 +160,7 @@ class Spinor:
     def astype(self, precision: str) -> Spinor:
         """A copy in another precision."""
         result = Spinor.empty(self.lattice, len(self), precision)
-        return self._holding(relayout.relayout(result.field, self.field))
+        return self._holding(relayout.relayout(result.field, self.readable))
 
     def unmarked(self) -> Spinor:
         """The same memory, without the record of the links, phases and noise that made it."""
@@ -217,12 +206,12 @@ class Spinor:
         return Spinor.from_array, arguments, {"marks": self.marks}
 
     def __len__(self) -> int:
-        return self.field.layout.columns
+        return self.readable.layout.columns
 
     def __getitem__(self, index: int | slice | Sequence[int] | np.ndarray) -> Spinor:
         columns = np.arange(len(self))[index]
         result = Spinor.empty(self.lattice, len(columns) if columns.ndim else None, self.precision)
-        relayout.relayout(result.field, self.field, columns.reshape(-1))
+        relayout.relayout(result.field, self.readable, columns.reshape(-1))
         result.marks = self.marks
         return result
 

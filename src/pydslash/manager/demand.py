@@ -13,7 +13,13 @@ from typing import Any, cast
 
 from pydslash.errors import InputError
 from pydslash.manager.policy import Resources
-from pydslash.mrhs.batches import SPINOR_BYTES, column_bytes, plan_batches, shared_bytes
+from pydslash.mrhs.batches import (
+    SPINOR_BYTES,
+    STREAM_BATCH,
+    krylov_bytes,
+    prepared_bytes,
+    shared_bytes,
+)
 from pydslash.parallel.grid import Extents, choose_grid
 from pydslash.runs.parameters import Momentum, Noise, Physics, Point, Solver, Source
 from pydslash.solvers.multigrid.shape import Shape
@@ -22,7 +28,7 @@ from pydslash.wilson.operator import Wilson
 PROCESS_BYTES = 188_000_000
 _MPI_BYTES = 25_000_000
 # The solver's fields, as measured parts of those that it plans for.
-_SHARES = {"half": 0.45, "single": 0.65, "double": 1.0}
+_SHARES = {"fixed": 0.65, "half": 0.75}
 _CUDA_PROCESS_BYTES = 1_500_000_000  # on the host, with CuPy and NVRTC
 _CUDA_CONTEXT_BYTES = 700_000_000
 _SITES_PER_CORE = 16**4
@@ -58,7 +64,8 @@ def _budget(physics: Physics, solver: Solver, series: Source, dims: Extents, gri
     # Only the links can tell whether the boundary is open.
     dirac = _outline(physics, dims, grid, open_boundary=True)
     batch, held, _ = _columns(physics, series, dirac)
-    solving = max(batch * column_bytes(dirac), _multigrid_bytes(solver, dirac, batch))
+    krylov = krylov_bytes(dirac, batch, "double")
+    solving = max(krylov, _multigrid_bytes(solver, dirac, batch)) + _residual_bytes(dirac, batch)
     return math.ceil(_fields(physics, dirac, held) + solving) + 1
 
 
@@ -66,18 +73,24 @@ def _peak(physics: Physics, solver: Solver, series: Source, dims: Extents, grid:
     """What its arrays take, unless the solver has to raise its precision."""
     dirac = _outline(physics, dims, grid, open_boundary=physics.action.cf != 1)
     batch, _, held = _columns(physics, series, dirac)
-    share = _SHARES.get(solver.precision, _SHARES["single" if solver.method == "cg" else "half"])
-    solving = _multigrid_bytes(solver, dirac, batch) or batch * share * column_bytes(dirac)
+    usual = "single" if solver.method == "cg" else "half"
+    precision = usual if solver.precision == "auto" else solver.precision
+    krylov = _SHARES.get(precision, 1) * krylov_bytes(dirac, batch, precision)
+    solving = (_multigrid_bytes(solver, dirac, batch) or krylov) + _residual_bytes(dirac, batch)
     return math.ceil(_fields(physics, dirac, held) + solving)
+
+
+def _residual_bytes(dirac: Wilson, batch: int) -> float:
+    return SPINOR_BYTES / 2 * batch * dirac.lattice.local_volume
 
 
 def _multigrid_bytes(solver: Solver, dirac: Wilson, batch: int) -> float:
     if solver.method != "multigrid":
         return 0
     lattice = dirac.lattice
-    shape, residuals = Shape.of(lattice.local_dims, lattice.grid), SPINOR_BYTES / 2 * batch
+    shape = Shape.of(lattice.local_dims, lattice.grid)
     solving = shape.solving_bytes(shape.width(batch, _UNLIMITED))
-    return max(shape.building_bytes(), solving) + residuals * lattice.local_volume
+    return max(shape.building_bytes(), solving) + prepared_bytes(dirac, "fixed")
 
 
 def _columns(physics: Physics, series: Source, dirac: Wilson) -> tuple[int, int, int]:
@@ -85,12 +98,12 @@ def _columns(physics: Physics, series: Source, dirac: Wilson) -> tuple[int, int,
     if not isinstance(series, Noise):
         others = 12 * (len(physics.action.quarks) * (1 + isinstance(series, Momentum)) - 1)
         # Source and solution; and for the far time slices, a residual and a correction.
-        return 12, others + 48, others + 48
+        own = 36 if isinstance(series, Point) and not series.smearing else 48
+        return 12, others + own, others + own
     sizes = {"spin": 4, "colour": 3, "time": dirac.lattice.dims[3]}
     pieces = math.prod(sizes[name] for name in series.dilution)
     columns, drawn = pieces * min(series.block, series.count), 2 * min(pieces, 12)
-    usual = plan_batches(dirac, _UNLIMITED, _UNLIMITED, held=0, copies=4).batch
-    batch = min(usual, columns if columns <= 2 else 4 * math.ceil(columns / 4))
+    batch = min(STREAM_BATCH, columns if columns <= 2 else 4 * math.ceil(columns / 4))
     return batch, drawn + 1 + 4 * batch, drawn + (4 if columns > batch else 2) * batch
 
 

@@ -14,7 +14,6 @@ from pydslash.layout.memory import Budget, budget_bytes
 from pydslash.layout.spinor import Spinor, check_spinor, spin_matrix
 from pydslash.measure.noisy import check_source_matrices
 from pydslash.measure.sources import Source, point_source
-from pydslash.mrhs.batches import plan_batches
 from pydslash.mrhs.solve import MAX_ITERATIONS, Progress, Solution, solve_columns
 from pydslash.solvers.options import Solver, checked_options
 from pydslash.wilson.action import phases_for
@@ -136,7 +135,6 @@ def propagator(
     check_operator(dirac)
     options = checked_options(tol, solver, precision, max_iterations)
     budget = budget_bytes(dirac.lattice, memory)
-    plan_batches(dirac, 12, budget, 24, 2, options.choice)  # refuses before the source is allocated
     given = _as_source(dirac.lattice, source)
     b = check_spinor("the source", given.columns, dirac.lattice)
     given.check_operator(dirac)
@@ -158,6 +156,6 @@ def _as_source(lattice: Lattice, source: Sequence[int] | Source | Spinor | Propa
         description = f"a propagator from ({source.source_description})"
         return Source(source.x, source.source, description, phases=source.boundary)
     if isinstance(source, Spinor):
-        slices = np.flatnonzero(occupied_slices(source.field))
+        slices = np.flatnonzero(occupied_slices(source.readable))
         return Source(source, (0, 0, 0, int(slices[0]) if len(slices) == 1 else 0))
     return point_source(lattice, source)

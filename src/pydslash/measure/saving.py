@@ -22,8 +22,9 @@ from pydslash.layout.lattice import Lattice
 from pydslash.layout.marks import Marks, Noise, Sharing
 from pydslash.layout.memory import require_room
 from pydslash.layout.spinor import Spinor
+from pydslash.layout.time_slices import TimeSlices
 from pydslash.measure.meson import meson
-from pydslash.measure.propagator import Propagator, check_propagator, sink_then_source
+from pydslash.measure.propagator import Propagator, check_propagator
 from pydslash.mrhs.batches import SPINOR_BYTES
 from pydslash.parallel.grid import spelled
 from pydslash.parallel.ranks import ranks_of
@@ -122,14 +123,8 @@ def save_propagator(
     norms, entries = np.sqrt(pion[pion > 0]), 144 * lattice.volume / len(pion)
     if bits == 32 and ((norms / entries**0.5 < _SINGLE.tiny) | (norms > _SINGLE.max)).any():
         raise InputError("on some time slices the propagator is past the range of 32 bits: use 64")
-    columns, solve = (
-        prop.x.local_array(),
-        {"residuals": prop.residuals, "iterations": prop.iterations},
-    )
-
-    def local_slice(t: int) -> np.ndarray:
-        return sink_then_source(columns[:, t]).astype(complex, copy=False)
-
+    solve = {"residuals": prop.residuals, "iterations": prop.iterations}
+    local_slice = TimeSlices(prop.x.field).get
     if format == "scidac":
         chroma.write_propagator(file, overwrite, _facts(prop) | solve, lattice, local_slice, bits)
     else:
@@ -242,6 +237,6 @@ def _check_same_operator(stored: StoredField, dirac: Wilson) -> None:
 
 def _columns(stored: StoredField, lattice: Lattice) -> Spinor:
     require_room(lattice, 12 * SPINOR_BYTES * lattice.local_volume, "the propagator")
-    columns = np.empty((4, 3, *lattice.local_dims[::-1], 4, 3), complex)
-    stored.read(lattice, np.moveaxis(columns, (0, 1), (-3, -1)))
-    return Spinor.from_array(lattice, columns.reshape(12, *columns.shape[2:]), local=True)
+    columns = Spinor.zeros(lattice, 12)
+    stored.read(lattice, TimeSlices(columns.field).put)
+    return columns

@@ -10,9 +10,10 @@ import numpy as np
 
 from pydslash.layout.marks import Marks
 from pydslash.layout.memory import Budget, budget_bytes
-from pydslash.layout.relayout import insert
+from pydslash.layout.points import Points
+from pydslash.layout.relayout import insert, relayout
 from pydslash.layout.spinor import Spinor, check_spinor
-from pydslash.mrhs.batches import Plan, plan_batches
+from pydslash.mrhs.batches import ENDLESS, Plan, columns_of, in_blocks, plan_batches
 from pydslash.mrhs.tails import Tails
 from pydslash.solvers.choice import Choice
 from pydslash.solvers.options import Options, Solver, checked_options
@@ -63,7 +64,7 @@ def solve(
 
     `solver` is "bicgstab", "cg", "multigrid", a `Multigrid` set-up, or "auto", which starts with
     BiCGStab, and moves to multigrid if that is faster or to CG if it must. `precision` is where the
-    Krylov methods start ("half", "single" or "double"); it rises by itself. `memory` is each rank's
+    Krylov methods start ("fixed", "half", "single" or "double"); it rises by itself. `memory` is each rank's
     budget, in bytes or as "4 GB", and decides how many columns are solved at once. `progress` is
     called with the share of the work that is done.
     """
@@ -110,17 +111,19 @@ def solve_columns(
         guess=guess is not None,
     )
     marks = solution_marks(dirac, source.marks)
-    held += count * (2 + (guess is not None) + (source.precision != "double"))
-    plan = plan_batches(dirac, count, budget, held, 2, options.choice)
+    dense = not isinstance(source.readable, Points)
+    held += count * (1 + dense + (guess is not None) + (source.precision != "double"))
+    plan = plan_batches(dirac, count, budget, held, 0, options)
     b = source if source.precision == "double" else source.astype("double")
     tails = Tails(dirac, b, options, first) if every_slice else None
     if tails and tails.doubtful.any():  # what cannot fit is refused before any work
-        mending = plan_batches(dirac, count, budget, held, 2, tails.options.choice, in_place=False)
+        mending = plan_batches(dirac, count, budget, held, 2, tails.options)
     x, outcome = _in_batches(dirac, b, guess, options, plan, progress, first)
     if tails and tails.doubtful.any():
+        tails.test(x, outcome)
         for chosen, allowance in _batches(count, mending, options):
             if tails.doubtful[chosen].any():
-                tails.mend(x, chosen, allowance, outcome)
+                tails.mend(x, chosen, mending.batch, allowance, outcome)
     return Solution(
         Spinor(x.field, source.batched, marks),
         outcome.residuals,
@@ -134,7 +137,7 @@ def solve_columns(
 def _batches(count: int, plan: Plan, options: Options) -> Iterator[tuple[range, Allowance]]:
     for start in range(0, count, plan.batch):
         chosen = range(count)[start : start + plan.batch]
-        yield chosen, Allowance(plan.room, plan.krylov, count - chosen.stop + options.choice.later)
+        yield chosen, plan.allowance._replace(later=count - chosen.stop + options.choice.later)
 
 
 def _in_batches(
@@ -147,8 +150,8 @@ def _in_batches(
     first: int,
 ) -> tuple[Spinor, Outcome]:
     """Columns that meet the tolerance as a whole."""
-    count, whole = len(b), plan.batch == len(b)
-    x = guess.astype("double") if whole and guess else Spinor.zeros(dirac.lattice, count)
+    count, in_place = len(b), in_blocks(dirac, len(b), plan.batch)
+    x = guess.astype("double") if guess else Spinor.zeros(dirac.lattice, count)
     total = Outcome(np.empty(count), np.empty(count, int))
     for chosen, allowance in _batches(count, plan, options):
 
@@ -157,18 +160,15 @@ def _in_batches(
             if progress:
                 progress((chosen.start + share * len(chosen)) / count)
 
-        if whole:
-            part, sources = x, b
-        else:
-            part = guess[chosen].astype("double") if guess else Spinor.zeros(b.lattice, len(chosen))
-            sources = b[chosen]
+        part, sources = (columns_of(dirac, each, chosen, plan.batch) for each in (x, b))
         outcome = solve_batch(
-            dirac, part.field, sources.field, options, report, allowance, first + chosen.start
+            dirac, part, sources, options, report, allowance, first + chosen.start
         )
         total.residuals[chosen], total.iterations[chosen] = outcome.residuals, outcome.iterations
         total.history += outcome.history
-        if not whole:
-            insert(x.field, part.field, chosen.start)
+        if not in_place:
+            relayout(x.field, x.field, weights=~np.isin(np.arange(count), chosen))
+            insert(x.field, part, chosen.start)
         del part, sources
     return x, total
 
@@ -194,7 +194,7 @@ def solve_stream(
     options = checked_options(tol, solver, precision, max_iterations)
     budget = budget_bytes(dirac.lattice, memory)
     # The caller still holds one batch and its solution while the next are made.
-    size = plan_batches(dirac, 2**62, budget, 0, 4, options.choice).batch
+    size = plan_batches(dirac, ENDLESS, budget, 0, 4, options).batch
     expected = options.choice.later if isinstance(solver, Choice) else length_hint(sources)
 
     def solved() -> Iterator[tuple[Spinor, Solution]]:

@@ -14,9 +14,10 @@ from pydslash.layout.algebra import keep_slices, slice_norms2
 from pydslash.layout.field import Field
 from pydslash.layout.relayout import insert, relayout
 from pydslash.layout.spinor import Spinor
+from pydslash.mrhs.batches import columns_of
 from pydslash.solvers.options import Options
 from pydslash.solvers.strategy import Allowance, Outcome, solve_batch
-from pydslash.wilson.even_odd import residual_field
+from pydslash.wilson.even_odd import residual_field, residual_slice_norms2
 from pydslash.wilson.operator import Wilson
 
 _SLICE_FACTOR = 1000  # a slice's own relative residual may be this many times the tolerance
@@ -40,26 +41,46 @@ class Tails:
         self.dirac, self.b, self.first = dirac, b, first
         self.options = dataclasses.replace(options, choice=options.choice.relaxed())
         self.tol = min(_SLICE_FACTOR * options.tol, _LOOSEST_SLICE)
-        self.given = np.sqrt(slice_norms2(b.field))
+        self.given = np.sqrt(slice_norms2(b.readable))
         self.norms = np.hypot.reduce(self.given, axis=1)
         with_quarks = self.given[:, 1:-1] if dirac.gauge.open_boundary else self.given
         # Where the source is strong on every slice, the global residual already passes the test.
         self.doubtful = self.tol * with_quarks.min(axis=1) < options.tol * self.norms
 
-    def mend(self, x: Spinor, chosen: range, allowance: Allowance, outcome: Outcome) -> None:
+    def test(self, x: Spinor, outcome: Outcome) -> None:
+        """Leave `doubtful` only the columns that fail."""
+        left = np.sqrt(residual_slice_norms2(self.dirac, x.field, self.b.readable))
+        self.doubtful = self._failing(x.field, left, range(len(x)), outcome)[0].any(axis=1)
+
+    def _failing(
+        self, x: Field, left: np.ndarray, chosen: range, outcome: Outcome
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Where the residuals `left[column, t]` are too large, and what is allowed of them."""
+        tol, solved = self.options.tol, self.dirac.action.diagonal * np.sqrt(slice_norms2(x))
+        # Where the source cancels against the hops, its own rounding limits the residual.
+        scale = np.maximum(solved, self.given[chosen])
+        residuals = np.linalg.norm(left, axis=1) / np.where(self.norms, self.norms, 1)[chosen]
+        allowed = np.maximum(self.tol * scale, _SMALLEST)
+        failing = left > allowed
+        # Only rounding can bring a verified column back above the tolerance.
+        failing[residuals > tol * (1 + 1e-9)] = True
+        passed = ~failing.any(axis=1)
+        self._check_range(np.maximum(scale, left) * passed[:, None], chosen, residuals)
+        outcome.residuals[chosen] = np.where(passed, np.minimum(residuals, tol), residuals)
+        return failing, allowed
+
+    def mend(
+        self, x: Spinor, chosen: range, batch: int, allowance: Allowance, outcome: Outcome
+    ) -> None:
         """Improve these columns of `x`, and bring the `outcome` of all columns up to date."""
-        tol, part = self.options.tol, slice(chosen.start, chosen.stop)
+        part = slice(chosen.start, chosen.stop)
         for _ in range(_MOST_PASSES):
-            r, scale = self._residual(x, chosen)
+            solution, b = (columns_of(self.dirac, each, chosen, batch) for each in (x, self.b))
+            r = residual_field(self.dirac, solution, b)
             left = np.sqrt(slice_norms2(r))
-            residuals = np.linalg.norm(left, axis=1) / np.where(self.norms, self.norms, 1)[part]
-            allowed = np.maximum(self.tol * scale, _SMALLEST)
-            failing = left > allowed
-            # Only rounding can bring a verified column back above the tolerance.
-            failing[residuals > tol * (1 + 1e-9)] = True
+            failing, allowed = self._failing(solution, left, chosen, outcome)
+            del solution, b
             if not (unmended := failing.any(axis=1)).any():
-                self._check_range(np.maximum(scale, left), chosen, residuals)
-                outcome.residuals[part] = np.minimum(residuals, tol)
                 return
             failing |= (left > _MARGIN * allowed) & unmended[:, None]
             keep_slices(r, failing)
@@ -79,14 +100,9 @@ class Tails:
             outcome.history += [f"for the far time slices, {line}" for line in found.history]
             del r, correction
         cause = "some time slices stayed inaccurate beside the solution on them"
-        raise ConvergenceError(cause, self._numbers(chosen, unmended), residuals[unmended].tolist())
-
-    def _residual(self, x: Spinor, chosen: range) -> tuple[Field, np.ndarray]:
-        """With the size, `[column, t]`, against which it is measured."""
-        x, b = (x, self.b) if len(chosen) == len(x) else (x[chosen], self.b[chosen])
-        solved = self.dirac.action.diagonal * np.sqrt(slice_norms2(x.field))
-        # Where the source cancels against the hops, its own rounding limits the residual.
-        return residual_field(self.dirac, x.field, b.field), np.maximum(solved, self.given[chosen])
+        raise ConvergenceError(
+            cause, self._numbers(chosen, unmended), outcome.residuals[part][unmended].tolist()
+        )
 
     def _check_range(self, sizes: np.ndarray, chosen: range, residuals: np.ndarray) -> None:
         lost = (sizes > 0) & (self.tol * sizes < _SMALLEST)

@@ -77,10 +77,12 @@ class Choice:
     def kept_bytes(self) -> float:
         return sum(multigrid.shape.kept_bytes() for multigrid in self.store)
 
-    def multigrid(self, dirac: Wilson, room: float) -> Multigrid:
+    def multigrid(self, dirac: Wilson, room: float, columns: int) -> Multigrid:
         if not (kept := self._kept(dirac)):
             self.store.clear()
-            kept = Multigrid(self.lightest() if self.lightest else dirac, memory=room)
+            kept = Multigrid(
+                self.lightest() if self.lightest else dirac, memory=room, columns=columns
+            )
             self.store.append(kept)
         return kept
 

@@ -27,11 +27,12 @@ _NORMS = (1e-120, 1e120)  # between these, the square of any residual is a norma
 
 
 class Allowance(NamedTuple):
-    """The bytes that a solver has and that a Krylov method needs; and the columns to come."""
+    """The bytes that a solver has and that Krylov methods need; and the columns to come."""
 
     room: float
-    krylov: float
-    later: int
+    single: float
+    double: float
+    later: int = 0
 
 
 def _stages(dirac: Wilson, options: Options) -> list[Stage]:
@@ -44,7 +45,7 @@ def _stages(dirac: Wilson, options: Options) -> list[Stage]:
     if precision == "auto":
         # On nearly free fields, the rounding of 16 bits spoils a light quark's few low modes.
         delicate = roughness < 0.01 and action.mass < 0.05
-        precision = "single" if solver == "cg" or delicate else "half"
+        precision = "single" if solver == "cg" or delicate else "fixed"
     floats = ["double"] if precision == "double" else ["single", "double"]
     if solver == "cg":
         return [Stage(CG, each) for each in dict.fromkeys([precision, *floats])]
@@ -141,12 +142,22 @@ class _Batch:
                 return
 
     def _krylov(self, stage: Stage, race: Race | None = None) -> bool:
-        self.options.choice.make_room(self.allowance.krylov, self.allowance.room)
+        room, single, double, _ = self.allowance
+        needed = double if stage.precision == "double" else single
+        if needed > room:
+            self.outcome.history.append(f"{stage}: not within the memory budget")
+            self.cause += f", and {stage} needs more memory"
+            return False
+        self.options.choice.make_room(needed, room)
+        if self.outcome.history:  # the plan counts the links of one precision only
+            self.system.dirac.drop_prepared()
         return self._run(str(stage), ReliableIteration(self.system, self.goals, stage), race)
 
     def _multigrid(self) -> bool:
         try:
-            multigrid = self.options.choice.multigrid(self.system.dirac, self.allowance.room)
+            multigrid = self.options.choice.multigrid(
+                self.system.dirac, self.allowance.room, len(self.goals) + self.allowance.later
+            )
         except SetupError as error:
             self.outcome.history.append(str(error))
             return False

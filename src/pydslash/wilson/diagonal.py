@@ -9,7 +9,7 @@ and what stands for its inverse are zero.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import reduce
 from operator import add
 from typing import Any, NamedTuple
@@ -18,11 +18,11 @@ import numpy as np
 
 from pydslash.kernels.buffer import Buffer, Records
 from pydslash.kernels.complex import Complex, Matrix, Vector, from_parts, norm2, parts, rows
-from pydslash.kernels.trace import Item, Operand, Value, maximum, select
+from pydslash.kernels.trace import Item, Operand, Value, constant, maximum, select
 from pydslash.layout.field import Field, Layout, View
 from pydslash.layout.fixed import ONE, Scaled, packed, weighted_sum
 from pydslash.layout.links import PLANES, Axis, Links, LinkView
-from pydslash.layout.relayout import Elsewhere, elsewhere
+from pydslash.layout.relayout import Elsewhere, elsewhere, relayout
 from pydslash.layout.storage import real_type
 from pydslash.wilson.gamma import GAMMAS
 
@@ -87,7 +87,28 @@ def _product(stored: Callable[[int], Complex], v: Vector) -> list[Complex]:
     return result
 
 
-Diagonal = Uniform | BySlice | Blocks
+class Unprepared(NamedTuple):
+    """A or its inverse, worked out at each site from the clover term. It takes no more memory."""
+
+    term: View
+    mass: Uniform | BySlice
+    inverted: bool
+
+    def times(self, item: Item, factor: float, v: Vector, plus: Vector | None = None) -> Vector:
+        """factor A v, + `plus` if given."""
+        mass = (
+            self.mass.value if isinstance(self.mass, Uniform) else self.mass.values.load(item.site)
+        )
+        blocks = _with_mass(self.term.load(item), mass)
+        if self.inverted:
+            halves = zip(blocks, rows(v, 6), strict=True)
+            result = [z for block, half in halves for z in _solver(block)(half)]
+        else:
+            result = _product([*blocks[0], *blocks[1]].__getitem__, v)
+        return _added(factor, _where_quarks_live(result, mass), plus)
+
+
+Diagonal = Uniform | BySlice | Blocks | Unprepared
 
 
 def diagonal_precision(like: Field) -> str:
@@ -116,9 +137,13 @@ def _add_plane(
     term.store(item, [a + b for a, b in zip(term.load(item), added, strict=True)])
 
 
-def clover_term(links: Links, space: float, time: float) -> Field:
-    """A without its mass. The gauge field keeps the latest, for the next mass."""
+def clover_term(links: Links, space: float, time: float, layout: Layout | None = None) -> Field:
+    """A without its mass, for the columns of `layout` to share, or else in any geometry.
+
+    The gauge field keeps the latest, for the next mass.
+    """
     if links.derived.get(clover_term, [None])[0] != (space, time):
+        links.derived.pop(clover_term, None)
         term = Field(links.layout, "double", size=2 * _BLOCK).zero()
         for mu, nu in PLANES:
             matrix = -(time if nu == 3 else space) / 16 * GAMMAS[mu] @ GAMMAS[nu]
@@ -127,34 +152,53 @@ def clover_term(links: Links, space: float, time: float) -> Field:
             term.bind(_add_plane, term, view, links.axis(mu), links.axis(nu), spin).run()
         links.derived[clover_term] = (space, time), term
     found: Field = links.derived[clover_term][1]
+    if layout and found.layout.geometry is not layout.geometry:
+        found = relayout(Field(layout.shared(), "double", size=2 * _BLOCK), found)
+        links.derived[clover_term] = (space, time), found
     return found
 
 
-def _inverse(diagonal: list[Value], below: Sequence[Complex]) -> tuple[list[Value], Vector]:
-    """Sweep each pivot in turn, which keeps the matrix Hermitian and ends in minus its inverse."""
-    a = dict(zip(_BELOW, below, strict=True))
+def _solver(block: Vector) -> Callable[[Vector], list[Complex]]:
+    """What multiplies by the inverse of a block, which it factors as L D L^+."""
+    diagonal, lower = parts(block[:3]), dict(zip(_BELOW, block[3:], strict=True))
     for k in range(6):
-        pivot = 1 / diagonal[k]
-        column = {i: a[i, k] if i > k else a[k, i].conjugate() for i in range(6) if i != k}
-        scaled = {i: entry * pivot for i, entry in column.items()}
-        for i in column:
-            diagonal[i] = diagonal[i] - (scaled[i] * column[i].conjugate()).re
-            for j in (j for j in column if j < i):
-                a[i, j] = a[i, j].plus(-scaled[i], column[j].conjugate())
-            a[max(i, k), min(i, k)] = scaled[i] if i > k else scaled[i].conjugate()
-        diagonal[k] = -pivot
-    return [-entry for entry in diagonal], [-a[key] for key in _BELOW]
+        diagonal[k], column = 1 / diagonal[k], {i: lower[i, k] for i in range(k + 1, 6)}
+        for i, entry in column.items():
+            lower[i, k] = entry * diagonal[k]
+            diagonal[i] = diagonal[i] - (lower[i, k] * entry.conjugate()).re
+            for j in range(k + 1, i):
+                lower[i, j] = lower[i, j].plus(-lower[i, k], column[j].conjugate())
+
+    def solve(v: Vector) -> list[Complex]:
+        x = list(v)
+        for i, j in _BELOW:
+            x[i] = x[i].plus(-lower[i, j], x[j])
+        x = [number * inverse for number, inverse in zip(x, diagonal, strict=True)]
+        for i, j in reversed(_BELOW):
+            x[j] = x[j].plus(-lower[i, j].conjugate(), x[i])
+        return x
+
+    return solve
 
 
-def _with_mass(item: Item, out: View, term: Elsewhere, masses: Buffer, inverted: bool) -> None:
-    numbers: list[Complex] = []
-    mass = masses.load(item.site)
-    for block in rows(term.load(item), _BLOCK):
-        diagonal, below = [entry + mass for entry in parts(block[:3])], block[3:]
-        if inverted:
-            diagonal, below = _inverse(diagonal, below)
-        numbers += [*from_parts(diagonal), *below]
-    numbers = [z.map(lambda x: select(mass.equals(0), 0, x)) for z in numbers]
+def _with_mass(term: Vector, mass: Value) -> list[Vector]:
+    return [
+        [*(z.map(lambda entry: entry + mass) for z in block[:3]), *block[3:]]
+        for block in rows(term, _BLOCK)
+    ]
+
+
+def _where_quarks_live(numbers: Vector, mass: Value) -> list[Complex]:
+    return [z.map(lambda x: select(mass.equals(0), 0, x)) for z in numbers]
+
+
+def _prepare(item: Item, out: View, term: Elsewhere, masses: Buffer, inverted: bool) -> None:
+    mass, zero = masses.load(item.site), constant(0, "f64")
+    blocks = _with_mass(term.load(item), mass)
+    if inverted:
+        unit = [[Complex(constant(i == j, "f64"), zero) for i in range(6)] for j in range(6)]
+        blocks = [_packed(list(zip(*map(_solver(block), unit), strict=True))) for block in blocks]
+    numbers = _where_quarks_live([*blocks[0], *blocks[1]], mass)
     if out.storage.precision == "fixed":
         norm = maximum(*map(_spectral_bound, rows(numbers, _BLOCK))).to("f32")
         out.buffer.store(out.record(item.block, item.site), packed(numbers, norm))
@@ -182,5 +226,5 @@ def site_diagonal(
         return BySlice(lattice.device.table(values[times], records))
     masses = lattice.device.table(values[times], Records("f64", lanes=geometry.sublattices))
     field = Field(layout.shared(), precision, size=2 * _BLOCK)
-    field.bind(_with_mass, field.overwritten(), elsewhere(term, field), masses, inverted).run()
+    field.bind(_prepare, field.overwritten(), elsewhere(term, field), masses, inverted).run()
     return Blocks(field.traced)

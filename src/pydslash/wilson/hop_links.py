@@ -7,7 +7,7 @@ import numpy as np
 from pydslash.errors import InputError
 from pydslash.kernels.buffer import Buffer, Records
 from pydslash.kernels.complex import Complex, Vector, flat, third_row
-from pydslash.kernels.trace import Item, Value
+from pydslash.kernels.trace import Item, Value, argument, constant
 from pydslash.layout.field import Layout
 from pydslash.layout.fixed import Scaled
 from pydslash.layout.links import NOT_SU3, Axis, Links, LinkView
@@ -36,9 +36,12 @@ class HopLinks(NamedTuple):
         within = site & (self.tile - 1)
         return (site - within) * 8 + leg * self.tile + within
 
-    def unpacked(self, site: Value, leg: int, integers: bool) -> dict[int, Complex]:
+    def prefetch(self, site: Value) -> None:
+        self.buffer.prefetch(self.record(site, 0), count=8)
+
+    def unpacked(self, item: Item, leg: int, integers: bool) -> dict[int, Complex]:
         """The entries that cost arithmetic, by 3 * row + column. Others are read when needed."""
-        stored = self.storage.load(self.buffer, self.record(site, leg))
+        stored = self.storage.load(self.buffer, self.record(item.site, leg))
         stored = stored.integers if integers and isinstance(stored, Scaled) else list(stored)
         converted = self.storage.precision in ("half", "fixed") and not integers
         entries = dict(enumerate(stored)) if converted else {}
@@ -46,8 +49,49 @@ class HopLinks(NamedTuple):
             entries |= dict(enumerate(third_row(stored[:3], stored[3:]), start=6))
         return {index: entry.map(Value.settled) for index, entry in entries.items()}
 
-    def entry(self, site: Value, leg: int, index: int) -> Vector:
-        return self.storage.load(self.buffer, self.record(site, leg), [index])
+    def entry(self, item: Item, leg: int, index: int) -> Vector:
+        return self.storage.load(self.buffer, self.record(item.site, leg), [index])
+
+
+class LinksAsRead(NamedTuple):
+    """Like `HopLinks`, from the gauge field's own memory. It is slower, but is no second copy."""
+
+    links: LinkView
+    offsets: tuple[Value, ...]  # of each leg's link from the site's position
+    norm: int = 1
+
+    def _records(self, site: Value, leg: int) -> list[Value]:
+        positions = self.links.positions
+        lanes = (constant(lane, "i32") for lane in range(positions.records.lanes))
+        return [positions.gather(site, lane) + self.offsets[leg] for lane in lanes]
+
+    def prefetch(self, site: Value) -> None:
+        """The table may end before `site`, which mostly lies two steps along x from the last."""
+        for leg in range(8):
+            for lane, record in enumerate(self._records(site - 1, leg)):
+                self.links.buffer.prefetch(record + 2, purpose=(leg, lane))
+
+    def unpacked(self, item: Item, leg: int, integers: bool) -> dict[int, Complex]:
+        return {}
+
+    def entry(self, item: Item, leg: int, index: int) -> Vector:
+        """Each sub-lattice's number is broadcast to its lanes, which is cheaper than a gather."""
+        buffer, records = self.links.buffer, self._records(item.site, leg)
+        number, *others = (
+            Complex(*(buffer.load(r, 2 * index + i) for i in (0, 1))) for r in records
+        )
+        for lane, other in enumerate(others, start=1):
+            number = other.where((item.lane & len(others)).equals(lane), number)
+        return [number]
+
+
+def _leg_offsets(links: Links) -> list[int]:
+    axes = [links.axis(mu) for mu in range(4)]
+    return [int(axis.start.number - back * axis.step.number) for axis in axes for back in (0, 1)]
+
+
+def links_as_read(links: Links, layout: Layout) -> LinksAsRead:
+    return LinksAsRead(links.view(layout.geometry), tuple(map(argument, _leg_offsets(links))))
 
 
 def check_compression(links: Links, compression: Compression) -> None:
@@ -93,9 +137,10 @@ def hop_links(links: Links, layout: Layout, storage: Storage) -> HopLinks:
     if key not in links.derived:
         sites = -(-2 * geometry.size // device.tile) * device.tile
         buffer = device.allocate(8 * sites, storage.records(geometry.sublattices))
-        axes = [links.axis(mu) for mu in range(4)]
-        offsets = [[axis.start.number, axis.start.number - axis.step.number] for axis in axes]
-        arguments = links.view(geometry), device.table(np.array(offsets), Records("i64"))
+        arguments = (
+            links.view(geometry),
+            device.table(np.array(_leg_offsets(links)), Records("i64")),
+        )
         norm = _spectral_bound(links) if storage.precision == "fixed" else 1
         result = HopLinks(buffer, storage, device.tile, norm)
         layout._replace(sources=1, blocks=8).bind(_copy, geometry.sites(), result, *arguments).run()

@@ -1,5 +1,6 @@
 """The hopping term, bound to fields: its links, boundary phases and halo exchange."""
 
+import copy
 from collections.abc import Sequence
 from typing import Any
 
@@ -19,6 +20,7 @@ from pydslash.wilson.hop_links import (
     check_compression,
     hop_links,
     link_storage,
+    links_as_read,
 )
 from pydslash.wilson.stencil import Finish, Legs, Neighbours, Phase, one_leg, stencil
 
@@ -37,6 +39,13 @@ class Hopping:
         self.boundary, self.spatial_weight = boundary, spatial_weight
         self.compression: Compression = one_of("compression", compression, COMPRESSIONS)
         check_compression(links, self.compression)
+        self._as_read = False
+
+    def as_read(self) -> "Hopping":
+        """For double precision, with the gauge field's own links, whatever the compression."""
+        other = copy.copy(self)
+        other._as_read = True
+        return other
 
     def _phase(self, leg: int, integers: bool) -> Phase | None:
         lattice, mu = self.lattice, leg // 2
@@ -62,7 +71,9 @@ class Hopping:
         integers = storage.precision == "fixed" and not in_floats
         return Legs(
             Neighbours(source.traced, geometry.neighbours, geometry.directions, adjoint, integers),
-            hop_links(self.links, source.layout, storage),
+            links_as_read(self.links, source.layout)
+            if self._as_read
+            else hop_links(self.links, source.layout, storage),
             phases=tuple(self._phase(leg, integers) for leg in range(8)),
             spatial_weight=None if self.spatial_weight == 1 else self.spatial_weight,
             halos=(None,) * 8,

@@ -13,20 +13,22 @@ from pydslash.gauge.gauge import Gauge
 from pydslash.kernels.complex import Vector
 from pydslash.kernels.trace import Item
 from pydslash.layout.columns import Pass
-from pydslash.layout.field import Field, View
+from pydslash.layout.field import Field, Layout, View
 from pydslash.layout.fixed import weighted_sum
 from pydslash.layout.marks import Marks
 from pydslash.layout.spinor import Spinor, check_spinor
 from pydslash.layout.storage import checked_precision
 from pydslash.wilson.action import Action, Pair
 from pydslash.wilson.diagonal import (
+    BySlice,
     Diagonal,
     Uniform,
+    Unprepared,
     clover_term,
     diagonal_precision,
     site_diagonal,
 )
-from pydslash.wilson.hop_links import Compression
+from pydslash.wilson.hop_links import Compression, HopLinks
 from pydslash.wilson.hopping import Hopping
 from pydslash.wilson.open_boundary import clear_boundaries, diagonal_by_slice, interior_links
 
@@ -176,19 +178,41 @@ class Wilson:
 
     def diagonal(self, like: Field, inverted: bool = False) -> Diagonal:
         """A or its inverse, for kernels on fields with this layout and precision."""
-        action, links, slices = self.action, self.gauge.links, self.lattice.dims[3]
-        if not (action.has_clover or self.gauge.open_boundary):
+        return self._diagonal(like, inverted, self.action.has_clover)
+
+    def unprepared_diagonal(self, like: Field, inverted: bool = False) -> Diagonal:
+        """The same in double precision, for a few uses that do not repay the memory."""
+        if not self.action.has_clover:
+            return self.diagonal(like, inverted)
+        mass = self._diagonal(like, False, with_term=False)
+        assert isinstance(mass, Uniform | BySlice)
+        return Unprepared(self._clover_term(like.layout).traced, mass, inverted)
+
+    def _clover_term(self, layout: Layout | None = None) -> Field:
+        action = self.action
+        return clover_term(self.gauge.links, action.csw_space / action.xi0, action.csw_time, layout)
+
+    def _diagonal(self, like: Field, inverted: bool, with_term: bool) -> Diagonal:
+        action, slices = self.action, self.lattice.dims[3]
+        if not (with_term or self.gauge.open_boundary):
             return Uniform(1 / action.diagonal if inverted else action.diagonal)
         precision = diagonal_precision(like)
-        key = (like.layout.geometry, precision, inverted)
+        key = (like.layout.geometry, precision, inverted, with_term)
         if key not in self._diagonals:
-            values, term = np.full(slices, action.diagonal), None
+            values = np.full(slices, action.diagonal)
             if self.gauge.open_boundary:
                 values = diagonal_by_slice(action.diagonal, action.cf, slices)
-            if action.has_clover:
-                term = clover_term(links, action.csw_space / action.xi0, action.csw_time)
+            term = self._clover_term() if with_term else None
             self._diagonals[key] = site_diagonal(values, term, like.layout, precision, inverted)
         return self._diagonals[key]
+
+    def drop_prepared(self) -> None:
+        """Free the links and diagonals that were arranged for the stencil. They return on demand."""
+        derived = self.hopping.links.derived
+        for key in [key for key, value in derived.items() if isinstance(value, HopLinks)]:
+            del derived[key]
+        self._diagonals.clear()
+        self._calls.clear()
 
     def linear_operator(self) -> LinearOperator:
         """M for SciPy's solvers and eigensolvers, on flattened arrays `[t, z, y, x, 4, 3]`."""

@@ -10,11 +10,12 @@ import math
 from functools import partial
 from typing import Any, NamedTuple
 
-from pydslash.kernels.complex import Vector, axpy
+from pydslash.kernels.complex import Vector
 from pydslash.kernels.device import Launch
-from pydslash.kernels.trace import Item, Value
+from pydslash.kernels.trace import Item, Operand, Value
 from pydslash.layout.columns import Pass, Step
 from pydslash.layout.field import Field, View
+from pydslash.layout.fixed import weighted_sum
 from pydslash.layout.geometry import EVEN, ODD
 from pydslash.wilson.diagonal import Diagonal, Uniform
 from pydslash.wilson.operator import Wilson
@@ -27,15 +28,15 @@ class _Hop(NamedTuple):
     shift: Any = None
     source: View | Field | None = None
 
-    def of(self, item: Item, hop: Vector) -> Vector:
-        hop = self.inverse.times(item, 1, hop) if self.inverse else hop
+    def terms(self, item: Item, hop: Vector, weight: Operand = 1) -> list[tuple[Operand, Vector]]:
+        terms = [(weight, self.inverse.times(item, 1, hop) if self.inverse else hop)]
         if isinstance(self.source, View):
-            return axpy(self.shift.to(self.source.storage.real), self.source.load(item), hop)
-        return hop
+            terms.append((self.shift * weight, self.source.load(item)))
+        return terms
 
 
 def _onward(item: Item, hop: Vector, out: View, term: _Hop) -> None:
-    out.store(item, term.of(item, hop))
+    out.store(item, weighted_sum(*term.terms(item, hop)))
 
 
 def _complete(
@@ -51,9 +52,7 @@ def _complete(
     """out = diagonal * source + weight * term."""
     p = source.load(item)
     first = diagonal.times(item, 1, p) if diagonal else p
-    result = [
-        z.map(Value.settled) for z in axpy(weight.to(out.storage.real), term.of(item, hop), first)
-    ]
+    result = weighted_sum((1, first), *term.terms(item, hop, weight))
     if tally:
         tally[0](item, result, p, *tally[1:])
     out.store(item, result)

@@ -29,7 +29,7 @@ from pydslash.layout.fixed import Scaled
 from pydslash.layout.geometry import EDGE_BITS, INSIDE, Direction
 from pydslash.layout.storage import Storage
 from pydslash.wilson.gamma import GAMMAS, partner
-from pydslash.wilson.hop_links import HopLinks
+from pydslash.wilson.hop_links import HopLinks, LinksAsRead
 
 _FAR_LEGS = (2, 4, 5, 6, 7)  # the other legs lead to sites that were read a moment ago
 
@@ -106,7 +106,7 @@ class Phase(NamedTuple):
 
 class Legs(NamedTuple):
     neighbours: Neighbours
-    links: HopLinks
+    links: HopLinks | LinksAsRead
     phases: tuple[Phase | None, ...]  # for legs that leave the box, where it is not 1
     spatial_weight: Any  # None for 1
     halos: tuple[Halo | None, ...]
@@ -192,7 +192,7 @@ class _Hop:
         return fixed.weighted_sum((legs.links.norm, Scaled(self.sums(), unit, bound)))
 
     def unpack(self, leg: int) -> dict[int, Complex]:
-        return self.legs.links.unpacked(self.item.site, leg, self.neighbours.integers)
+        return self.legs.links.unpacked(self.item, leg, self.neighbours.integers)
 
     def sums(self) -> list[Complex]:
         total: Sums = {}
@@ -244,7 +244,10 @@ class _Hop:
                 half = [(number * self.shares[leg]).map(Value.settled) for number in half]
             for i in range(3):
                 index = 3 * j + i if leg % 2 else 3 * i + j
-                u = unpacked.get(index) or self.neighbours.numbers(links.entry(site, leg, index))[0]
+                u = (
+                    unpacked.get(index)
+                    or self.neighbours.numbers(links.entry(self.item, leg, index))[0]
+                )
                 u = u.conjugate() if leg % 2 else u
                 for spin, h in zip(spins, half, strict=True):
                     term = sums[spin, i].plus(u, h) if (spin, i) in sums else u * h
@@ -252,7 +255,7 @@ class _Hop:
 
     def fetch_ahead(self) -> None:
         ahead, field = self.item.site + 1, self.neighbours.field
-        self.legs.links.buffer.prefetch(self.legs.links.record(ahead, 0), count=8)
+        self.legs.links.prefetch(ahead)
         for leg in _FAR_LEGS:
             there = self.neighbours.entry(ahead, leg) >> EDGE_BITS
             field.buffer.prefetch(field.record(self.item.block, there), purpose=leg)

@@ -18,9 +18,10 @@ from pydslash.solvers.multigrid.transfer import Transfer
 
 DIRECTIONS = 8
 DIRECT_ORDER = 1024  # a last level with no more numbers than this, on one rank, is inverted whole
-_FINE_DEGREE, _MIDDLE_DEGREE, _COARSEST_DEGREE = 8, 2, 8
+_FINE_DEGREE, _MIDDLE_DEGREE, _COARSEST_DEGREE = 10, 2, 8
 _MIDDLE_ITERATIONS, _COARSEST_ITERATIONS = 8, 64
 _COARSE_TOLERANCE = 0.15
+_OVERSHOOT = 1.25  # a correction that jumps at the aggregates' faces comes out too small
 
 
 def preconditioned(
@@ -35,17 +36,23 @@ def preconditioned(
     grid, count = level.grid, x.layout.columns
     smoother = Smoother(level, count)
     zs, qs = grid.field(count * DIRECTIONS, ODD), grid.field(count * (DIRECTIONS + 1), ODD)
-    correction: Steps = []
-    start = None
+    degree, correction = degree or _FINE_DEGREE, Steps()
     if transfers:
         start, b, y = grid.field(count, ODD), *(coarser[0].grid.field(count) for _ in range(2))
-        correction += level.diagonal(start, qs.narrowed(x.layout.blocks))
+        r, left = qs.narrowed(x.layout.blocks), grid.field(count, ODD)
+        correction += level.diagonal(start, r)
         correction += transfers[0].restriction(b, start, sign)
         correction += _coarse_solve(coarser, transfers[1:], y, b)
         correction += transfers[0].prolongation(start, y, sign)
+        correction += level.relax(
+            left, start, smoother.even, _OVERSHOOT, (1.0, r), (-_OVERSHOOT, start)
+        )
 
     def direction(z: Field, q: Field, r: Field) -> Step:
-        smoothing = smoother.steps(z, r, degree or _FINE_DEGREE, start)
+        if transfers:
+            smoothing = smoother.steps(z, left, degree - 1, (_OVERSHOOT, start))
+        else:
+            smoothing = smoother.steps(z, r, degree)
         image = level.relax(q, z, smoother.even, -1.0, (1.0, z), precise=True)
         return Pass(x.layout, correction + smoothing + image)
 

@@ -94,7 +94,7 @@ class FineLevel(Level):
     def __init__(self, dirac: Wilson, columns: int = SOURCES) -> None:
         self.dirac, self.grid = dirac, Grid.finest(dirac.lattice, columns)
         # Short of the centre, or the smoother amplifies the far rim of a rough field's spectrum.
-        self.gain = 1 / (1 - 0.65 * spectrum_centre(dirac))
+        self.gain = 1 / (1 - 0.8 * spectrum_centre(dirac))
 
     def hop(
         self, out: Field, source: Field, weight: float, *terms: Term, precise: bool = False

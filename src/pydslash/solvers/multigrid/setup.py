@@ -3,11 +3,11 @@
 import dataclasses
 import time
 from collections.abc import Sequence
-from typing import NoReturn
+from typing import NamedTuple, NoReturn
 
 import numpy as np
 
-from pydslash.errors import InputError, SetupError
+from pydslash.errors import InputError, SetupError, whole_number
 from pydslash.layout.algebra import sizes
 from pydslash.layout.columns import Pass
 from pydslash.layout.field import Field
@@ -18,7 +18,7 @@ from pydslash.parallel.grid import spelled
 from pydslash.solvers.multigrid.basis import orthonormal_basis
 from pydslash.solvers.multigrid.elimination import shifted
 from pydslash.solvers.multigrid.galerkin import galerkin
-from pydslash.solvers.multigrid.grids import Grid
+from pydslash.solvers.multigrid.grids import SOURCES, Grid
 from pydslash.solvers.multigrid.levels import CoarseLevel, FineLevel, Level
 from pydslash.solvers.multigrid.matrices import Columns
 from pydslash.solvers.multigrid.shape import Shape
@@ -26,12 +26,30 @@ from pydslash.solvers.multigrid.smoother import Smoother
 from pydslash.solvers.multigrid.transfer import Transfer
 from pydslash.wilson.operator import Wilson, check_operator
 
-_FINE_FILTER, _COARSE_FILTER = (20, 40, 60), (5, 10)
+
+class Filter(NamedTuple):
+    """The degrees of the polynomials that all vectors get, and that the first four get as well.
+
+    Short ones remove the high modes soonest. Long ones bring out the few lowest, on which a nearly
+    singular operator depends, and a few vectors suffice to hold those.
+    """
+
+    of_all: tuple[int, ...]
+    of_four: tuple[int, ...] = ()
 
 
-def near_null_vectors(level: Level, odd: Field, degrees: tuple[int, ...]) -> list[Field]:
+_LIGHT_FILTER = Filter((6, 9, 12, 15, 18), (40, 60))
+_FULL_FILTER = Filter((8, 12, 16, 24, 40, 60), (60, 60))
+_COARSE_FILTER = Filter((5, 10))
+_MANY_COLUMNS = 48  # from which on the full filter repays its cost
+
+
+def near_null_vectors(level: Level, odd: Field, degrees: Filter) -> list[Field]:
     """Filter the odd sites, and fill in the even ones so that M vanishes there. By parity."""
-    Smoother(level, odd.layout.columns).filter(odd, degrees)
+    for part, passes in zip(
+        (odd, odd.narrowed(SOURCES // odd.layout.sources)), degrees, strict=True
+    ):
+        Smoother(level, part.layout.columns).filter(part, passes)
     if not (sizes(odd)[0] < 1e30).all():
         raise SetupError("its smoother diverges: is the mass far below its critical value?")
     even = level.grid.field(odd.layout.columns, EVEN)
@@ -45,6 +63,7 @@ class Multigrid:
     It also serves the operator's adjoint, and other masses on the same gauge field: make it for the
     lightest. `vectors` is the number of near-null vectors, a multiple of 4. `block` gives the first
     aggregates' extents, and `levels` the most levels to have. `memory` is each rank's budget.
+    `columns` says how many it will serve, if they are so few that a lighter set-up is the faster.
     `seconds` is the time that it took, and `lattices` holds the extents of its levels.
     """
 
@@ -56,6 +75,7 @@ class Multigrid:
         block: Sequence[int] | None = None,
         levels: int | None = None,
         memory: Budget = None,
+        columns: int | None = None,
     ) -> None:
         began, lattice = time.perf_counter(), check_operator(dirac).lattice
         self.gauge, self.action = dirac.gauge, dirac.action
@@ -64,18 +84,19 @@ class Multigrid:
         self.transfers: list[Transfer] = []
         self._matrices: list[tuple[Columns, Columns]] = []
         self._mass, self._coarse = dirac.mass, list[CoarseLevel]()
-        self._build(FineLevel(dirac.H if dirac.adjoint else dirac))
+        few = columns is not None and whole_number("columns", columns, least=1) < _MANY_COLUMNS
+        self._build(
+            FineLevel(dirac.H if dirac.adjoint else dirac), _LIGHT_FILTER if few else _FULL_FILTER
+        )
         self.lattices = (lattice.dims, *(t.coarse.lattice.dims for t in self.transfers))
         self.seconds = time.perf_counter() - began
 
-    def _build(self, level: Level) -> None:
+    def _build(self, level: Level, degrees: Filter) -> None:
         odd = level.grid.field(self.shape.vectors, ODD)
         fill_with_noise(odd, seed=0, stream=Stream.NEAR_NULL)
         for counts in self.shape.extents[1:]:
             coarse = level.grid.coarsened(counts, self.shape.vectors)
-            vectors = near_null_vectors(
-                level, odd, _COARSE_FILTER if self._coarse else _FINE_FILTER
-            )
+            vectors = near_null_vectors(level, odd, _COARSE_FILTER if self._coarse else degrees)
             transfers, columns = orthonormal_basis(level.grid, coarse, vectors)
             odd = columns.on(ODD)
             del vectors

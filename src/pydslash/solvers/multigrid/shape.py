@@ -17,7 +17,7 @@ _MOST_LEVELS = 4
 _FINE_BLOCK, _COARSE_BLOCK = 4.0, 2.4
 _LEAST_SHRINKING = 4
 _WIDTHS = (24, 20, 16, 12, 8, SOURCES)
-_SINGLE, _HALF = (Storage(precision, 12).records(1).bytes for precision in ("single", "half"))
+_SINGLE, _FIXED = (Storage(precision, 12).records(1).bytes for precision in ("single", "fixed"))
 
 
 def _counts(extents: Extents, block: float) -> Extents:
@@ -94,16 +94,18 @@ class Shape(NamedTuple):
         return self._transfer_bytes() + (9 + 10) * self._matrix_bytes()
 
     def building_bytes(self) -> float:
-        """The most that the set-up needs while it is made."""
-        columns = max(self.vectors, 24) * _HALF * math.prod(self.extents[0])
-        return self.kept_bytes() + self._transfer_bytes() + 1.5 * columns
+        """The most that the set-up needs while it is made: the other parity's transfer, and
+        either the vectors or the fields and matrices of probes.
+        """
+        vectors = self.vectors * _FIXED * math.prod(self.extents[0])
+        return self.kept_bytes() + self._transfer_bytes() + 1.5 * vectors + 4 * self._matrix_bytes()
 
     def column_bytes(self) -> float:
         """What a solve needs for each column that it works on."""
         dims = [tuple(n * r for n, r in zip(e, self.ranks, strict=True)) for e in self.extents]
         halos = [surface(each, self.ranks) for each in dims]
-        fields = (DIRECTIONS + 2) * _SINGLE + (DIRECTIONS + 4) * _HALF
-        fine = fields * math.prod(self.extents[0]) / 2 + halos[0] * (_SINGLE + _HALF) / 2
+        fields = _SINGLE + (2 * DIRECTIONS + 5) * _FIXED
+        fine = fields * math.prod(self.extents[0]) / 2 + halos[0] * _FIXED
         coarse = (DIRECTIONS + 10) * self._coarse_sites() + 2 * sum(halos[1:])
         return fine + coarse * 16 * self.vectors
 

@@ -4,7 +4,7 @@ The spectrum of S = 1 - Y Y fills a disc that touches zero. Richardson's iterati
 z_k = J z_(k-1) + gain r with J = 1 - gain S, only turns the modes on its rim. The average of the
 iterates damps them too, and Horner's rule gives that for the same hops:
 
-    sum_k c_k z_k = sum_k J^k (c_k z_0 + gain (c_(k+1) + ... + c_n) r)
+    sum_k c_k z_k = gain sum_k (c_(k+1) + ... + c_n) J^k r
 """
 
 import numpy as np
@@ -12,7 +12,7 @@ import numpy as np
 from pydslash.layout.columns import Pass
 from pydslash.layout.field import Field
 from pydslash.layout.geometry import EVEN, ODD
-from pydslash.solvers.multigrid.levels import Level, Steps
+from pydslash.solvers.multigrid.levels import Level, Steps, Term
 
 
 class Smoother:
@@ -20,17 +20,15 @@ class Smoother:
         self.level = level
         self.work, self.even = (level.grid.field(columns, parity) for parity in (ODD, EVEN))
 
-    def steps(self, out: Field, r: Field, degree: int, start: Field | None = None) -> Steps:
-        """out ~ S^-1 r, from `start` or from zero, in `degree` applications of S."""
+    def steps(self, out: Field, r: Field, degree: int, *added: Term) -> Steps:
+        """out ~ S^-1 r + the `added` terms, in `degree` applications of S."""
         level, gain = self.level, self.level.gain
-        weights = np.arange(1.0, degree + 2 + (start is None))
-        weights /= weights.sum()
-        tails = (gain * (1 - np.cumsum(weights))).tolist()
-        total, scale = (start, float(weights[degree])) if start else (r, tails[degree])
+        weights = np.arange(1.0, degree + 3)
+        tails = (gain * (1 - np.cumsum(weights) / weights.sum())).tolist()
+        total, scale = r, tails[degree]
         steps: Steps = []
         for k in reversed(range(degree)):
-            terms = [((1 - gain) * scale, total), (tails[k], r)]
-            terms += [(float(weights[k]), start)] if start else []
+            terms = [((1 - gain) * scale, total), (tails[k], r), *(() if k else added)]
             steps += level.relax(self.work if k else out, total, self.even, gain * scale, *terms)
             total, scale = self.work, 1.0
         return steps
