@@ -14,9 +14,9 @@ from tests.commands import output
 
 
 class Recording(Cpu):
-    def compile(self, program):
-        self.last = program
-        return super().compile(program)
+    def compile(self, trace, key):
+        self.last = trace()
+        return super().compile(trace, key)
 
 
 def traced_dslash(bits=256, precision="single", count=1, **options):

@@ -49,17 +49,20 @@ def test_a_multigrid_iteration_on_the_benchmark_has_few_launches_and_waits(
     """Counted on the CPU, which makes the same launches. A GPU waits where sums are read."""
     seen = dict.fromkeys(["run", "get", "set"], 0)
     for owner, name in ((Launch, "run"), (PerColumn, "get"), (PerColumn, "set")):
+        method = getattr(owner, name)
 
-        def counted(*arguments, name=name, method=getattr(owner, name)):
+        def counted(*arguments, name=name, method=method):
             seen[name] += 1
             return method(*arguments)
 
         monkeypatch.setattr(owner, name, counted)
     case = correlators["bench_light"]
-    dirac = ds.Wilson(ds.load_gauge(case["gauge"], Cpu(2)), kappa=case["kappa"])
-    source = ds.Spinor.point(dirac.lattice, components=range(4))
+    device = Cpu(2)
+    device.cache_bytes = 0  # like a GPU, it then takes all the columns in each launch
+    dirac = ds.Wilson(ds.load_gauge(case["gauge"], device), kappa=case["kappa"])
+    source = ds.Spinor.point(dirac.lattice, components=range(12))
     (launches, waits, uploads), _ = steps_of(
-        lambda: [*seen.values()], dirac, source, solver="multigrid"
+        lambda: [*seen.values()], dirac, source, tol=1e-6, solver="multigrid"
     )
     assert launches <= 65 and waits <= 4 and not uploads
 

@@ -217,8 +217,8 @@ def test_gcr_overshoots_where_the_least_residual_would_stall():
     x = ds.Spinor.zeros(lattice, 4, "single").field
     zs, qs = (Field(x.layout._replace(blocks=n * x.layout.blocks), "single") for n in (4, 5))
 
-    def direction(z, q, r):
-        return lambda: (relayout(z, r), relayout(q, mix_spins(g5, r)))
+    def direction(z, q):
+        return lambda: (relayout(z, solver.r), relayout(q, mix_spins(g5, solver.r)))
 
     solver = GCR(x, zs, qs, 4, direction)
     relayout(solver.r, b.field)

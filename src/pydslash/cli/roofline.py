@@ -24,7 +24,7 @@ def roofline(
     ] = "24,24,24,24",
     precision: Annotated[
         str, Option(metavar="LIST", help="The precisions to time.")
-    ] = "double,single,half",
+    ] = "double,single,half,fixed",
     sources: Annotated[str, Option(metavar="LIST", help="The source counts to time.")] = "1,12,16",
     seconds: Annotated[float, Option(help="The time to spend on each measurement.")] = 0.5,
     device: options.Device = "cpu",
@@ -100,7 +100,7 @@ def _print(title: str, ceilings: "Ceilings", timings: "list[Timing]") -> None:
             "precision": timing.precision,
             "links": timing.compression,
             "sources": timing.sources,
-            "GFLOP/s": f"{timing.gflops:.1f}",
+            "GFLOP/s": f"{timing.gflops:.1f}" + "*" * timing.integers,
             "flop/byte": f"{timing.intensity:.2f}",
             "GB/s": f"{timing.bandwidth:.1f}",
             "reuse": f"{timing.reuse:.1f}",
@@ -110,3 +110,5 @@ def _print(title: str, ceilings: "Ceilings", timings: "list[Timing]") -> None:
         for timing in timings
     ]
     print_table(list(rows[0]), (list(row.values()) for row in rows))
+    if any(timing.integers for timing in timings):
+        print("\n* Operations on 16-bit integers, not floats. Their peak is twice single's.")

@@ -30,14 +30,20 @@ def describe() -> str:
     return str(folder)
 
 
-def cached(name: str, key: str, build: Callable[[], bytes]) -> bytes:
-    """What `build` returns, from the cache if `key` has been built before."""
-    path = directory() / f"{name}-{hashlib.sha256(key.encode()).hexdigest()[:32]}"
+def _path(name: str, key: str) -> Path:
+    return directory() / f"{name}-{hashlib.sha256(key.encode()).hexdigest()[:32]}"
+
+
+def read(name: str, key: str) -> bytes | None:
     with contextlib.suppress(OSError):
-        stored = path.read_bytes()
+        stored = _path(name, key).read_bytes()
         if hashlib.sha256(stored[32:]).digest() == stored[:32]:
             return stored[32:]
-    contents = build()
+    return None
+
+
+def write(name: str, key: str, contents: bytes) -> None:
+    path = _path(name, key)
     draft = path.with_suffix(f".{uuid.uuid4().hex}")
     with contextlib.suppress(OSError):
         path.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
@@ -46,4 +52,10 @@ def cached(name: str, key: str, build: Callable[[], bytes]) -> bytes:
             draft.replace(path)
         finally:
             draft.unlink(missing_ok=True)
+
+
+def cached(name: str, key: str, build: Callable[[], bytes]) -> bytes:
+    """What `build` returns, from the cache if `key` has been built before."""
+    if (contents := read(name, key)) is None:
+        write(name, key, contents := build())
     return contents

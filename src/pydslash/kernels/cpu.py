@@ -3,17 +3,16 @@
 import ctypes
 import hashlib
 import math
-from collections.abc import Callable
-from functools import cache, partial
+from collections.abc import Callable, Hashable
+from functools import partial
 from typing import Any
 
 import llvmlite.binding as llvm
 import numpy as np
 
-from pydslash.errors import MemoryBudgetError
-from pydslash.kernels import host, llvm_source
+from pydslash.errors import DeviceError, MemoryBudgetError
+from pydslash.kernels import cache, host, llvm_source, naming
 from pydslash.kernels.buffer import CACHE_LINE, DTYPES, Array, address_of
-from pydslash.kernels.cache import cached
 from pydslash.kernels.device import Compiled, Device, Domain, words_of
 from pydslash.kernels.program import Parameter, Program
 from pydslash.kernels.trace import Type
@@ -42,20 +41,34 @@ def optimised(source: str, machine: llvm.TargetMachine) -> llvm.ModuleRef:
     return module
 
 
-@cache
-def _load(name: str, source: str, features: str) -> tuple[llvm.ExecutionEngine, int]:
-    """The address of the compiled source, with the engine that keeps it in memory."""
-    target = (llvm.get_process_triple(), llvm.get_host_cpu_name(), features)
-    machine = target_machine(*target)
-    symbol = f"{name}_{hashlib.sha256(source.encode()).hexdigest()[:16]}"
-    source = source.replace(llvm_source.ENTRY, symbol)
-    key = f"{llvm.llvm_version_info} {target} {source}"
-    code = cached(name, key, lambda: machine.emit_object(optimised(source, machine)))
-    # The small code model needs code and constants within 2 GiB, which only this manager ensures.
-    engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine, use_lmm=True)
-    engine.add_object_file(llvm.ObjectFileRef.from_data(code))
-    engine.finalize_object()
-    return engine, engine.get_function_address(symbol)
+_loaded: dict[tuple[str, str], tuple[llvm.ExecutionEngine, int]] = {}  # engines keep code in memory
+
+
+def _digest(source: str) -> str:
+    return hashlib.sha256(source.encode()).hexdigest()[:32]
+
+
+def _load(symbol: str, source: Callable[[], str], features: str) -> int:
+    """The address of the compiled source. The symbol holds the source's hash."""
+    if (symbol, features) not in _loaded:
+        target = (llvm.get_process_triple(), llvm.get_host_cpu_name(), features)
+        machine = target_machine(*target)
+
+        def build() -> bytes:
+            text = source()
+            if not symbol.endswith(_digest(text)):
+                raise DeviceError("pydslash's files changed while it ran: start it again")
+            return machine.emit_object(optimised(text.replace(llvm_source.ENTRY, symbol), machine))
+
+        code = cache.cached(
+            symbol.rpartition("_")[0], f"{llvm.llvm_version_info} {target} {symbol}", build
+        )
+        # The small code model needs constants within 2 GiB of code, as this manager keeps them.
+        engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine, use_lmm=True)
+        engine.add_object_file(llvm.ObjectFileRef.from_data(code))
+        engine.finalize_object()
+        _loaded[symbol, features] = engine, engine.get_function_address(symbol)
+    return _loaded[symbol, features][1]
 
 
 class Cpu(Device):
@@ -80,9 +93,22 @@ class Cpu(Device):
         sources = math.gcd(count, width)
         return sources, width // sources
 
-    def compile(self, program: Program) -> Compiled:
-        source = llvm_source.emit(program, self.target)
-        return Compiled(lambda: source, program.sums, _load(program.name, source, self.features)[1])
+    def compile(self, trace: Callable[[], Program], key: Hashable) -> Compiled:
+        """Tracing takes longer than loading, so the cache also tells which program a key gives."""
+
+        def source() -> str:
+            return llvm_source.emit(trace(), self.target)
+
+        name = naming.lasting_name((key, (*sorted(self.target.features),), *self.target[1:]))
+        if name and (known := cache.read("traced", name)):
+            symbol, sums = known.decode().split()
+            return Compiled(source, int(sums), _load(symbol, source, self.features))
+        program = trace()
+        text = llvm_source.emit(program, self.target)
+        symbol = f"{program.name}_{_digest(text)}"
+        if name and naming.source_is_unchanged():
+            cache.write("traced", name, f"{symbol} {program.sums}".encode())
+        return Compiled(source, program.sums, _load(symbol, lambda: text, self.features))
 
     def prepare(
         self, compiled: Compiled, domain: Domain, parameters: list[Parameter], totals: Array

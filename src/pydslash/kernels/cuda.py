@@ -2,7 +2,7 @@
 
 import math
 import platform
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cached_property, partial
 from typing import Any
@@ -104,7 +104,8 @@ class Cuda(Device):
         arranged = cuda_source.tiled(values, records) if records.private else values
         return super().table(arranged, records)
 
-    def compile(self, program: Program) -> Compiled:
+    def compile(self, trace: Callable[[], Program], key: Hashable) -> Compiled:
+        program = trace()
         source = partial(cuda_source.emit, program, Form())
         return Compiled(source, program.sums, _Kernel(self, program))
 

@@ -152,9 +152,8 @@ def can_bundle(program: Program) -> bool:
 def tiled(values: np.ndarray, records: Records) -> np.ndarray:
     """Host values `[record][component][lane]` in the order of a private buffer."""
     entries = values.reshape(-1, records.components, records.lanes).swapaxes(1, 2)
-    entries = entries.reshape(-1, records.components)
-    tiles = np.pad(entries, ((0, -len(entries) % TILE), (0, 0)))
-    tiles = tiles.reshape(-1, TILE, records.components)
+    rows = entries.reshape(-1, records.components)
+    tiles = np.pad(rows, ((0, -len(rows) % TILE), (0, 0))).reshape(-1, TILE, records.components)
     groups = [tiles[..., g.start : g.stop].reshape(len(tiles), -1) for g in _groups(records)]
     return np.concatenate(groups, axis=1).ravel()
 
@@ -207,7 +206,7 @@ class _Emitter:
         return value.name or _literal(value)
 
     def operation(self, op: Operation) -> None:
-        values = [*op.operands, *filter(lambda x: x is not None, [op.result])]
+        values = [x for x in (*op.operands, op.result) if x is not None]
         apart = op.name == "sum" or any(x.name in self.by_block for x in values)
         for member in range(self.form.bundle if apart else 1):
             self.member = member

@@ -5,12 +5,13 @@ from __future__ import annotations
 import struct
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterable
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from pydslash.kernels.buffer import DTYPES, Array, Buffer, Records
-from pydslash.kernels.program import Kernel, Parameter, Program, record, split_arguments
+from pydslash.kernels.program import Kernel, Parameter, Program, record, split_arguments, symbolic
 from pydslash.kernels.trace import Type
 
 TILE = 32  # private buffers are padded to whole tiles of this many lanes
@@ -92,7 +93,9 @@ class Device(ABC):
         lanes = domain.lanes, domain.sublattices
         key = (kernel, lanes, signature, prefetching)
         if key not in self.kernels:
-            self.kernels[key] = self.compile(record(kernel, *lanes, arguments, prefetching))
+            self.kernels[key] = self.compile(
+                partial(record, kernel, *lanes, symbolic(arguments), prefetching), key
+            )
         compiled = self.kernels[key]
         shape = (domain.blocks, compiled.sums, domain.sources)
         totals = self.xp.zeros(shape) if compiled.sums else None
@@ -112,7 +115,8 @@ class Device(ABC):
         """The sources and the most sub-lattices that an item should hold, for `count` columns."""
 
     @abstractmethod
-    def compile(self, program: Program) -> Compiled: ...
+    def compile(self, trace: Callable[[], Program], key: Hashable) -> Compiled:
+        """`key` holds all that the program depends on."""
 
     @abstractmethod
     def prepare(

@@ -50,6 +50,14 @@ def split_arguments(arguments: tuple[Any, ...]) -> tuple[Hashable, list[Paramete
     return _replace_parameters(arguments, describe), parameters
 
 
+def symbolic(arguments: tuple[Any, ...]) -> tuple[Any, ...]:
+    """The same arguments for `record`, holding no memory."""
+    bare: tuple[Any, ...] = _replace_parameters(
+        arguments, lambda given: Buffer(None, given.records) if isinstance(given, Buffer) else given
+    )
+    return bare
+
+
 def record(
     kernel: Kernel, lanes: int, sublattices: int, arguments: tuple[Any, ...], prefetching: bool
 ) -> Program:

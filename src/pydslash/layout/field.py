@@ -67,7 +67,7 @@ class View(NamedTuple):
     def load(self, item: Item, indices: Sequence[int] | None = None) -> Vector:
         """The site's numbers, or some of them. The next site's are fetched meanwhile."""
         record = self.record(item.block, item.site)
-        self.buffer.prefetch(record + 1)
+        self.buffer.prefetch(record + 2)
         return self.storage.load(self.buffer, record, indices)
 
     def store(self, item: Item, numbers: Vector) -> None:

@@ -33,6 +33,10 @@ class Scaled(Sequence[Complex]):
     def __init__(self, integers: Vector, unit: Value, bound: Value) -> None:
         self.integers, self.unit, self.bound = integers, unit, bound
 
+    def times(self, factor: Operand) -> Scaled:
+        factor = factor.to("f32") if isinstance(factor, Value) else constant(factor, "f32")
+        return Scaled(self.integers, self.unit * factor, self.bound * abs(factor))
+
     def __len__(self) -> int:
         return len(self.integers)
 
@@ -57,12 +61,7 @@ def shares(units: Sequence[Value], bound: Value) -> tuple[Value, list[Value]]:
 
 def weighted_sum(*terms: tuple[Operand, Vector]) -> Vector:
     """The sum of real coefficient * vector: in integers if all vectors are, else in floats."""
-    scaled = [
-        Scaled(v.integers, v.unit * factor, v.bound * abs(factor))
-        for c, v in terms
-        if isinstance(v, Scaled)
-        for factor in [c.to("f32") if isinstance(c, Value) else c]
-    ]
+    scaled = [v.times(c) for c, v in terms if isinstance(v, Scaled)]
     if len(scaled) < len(terms):
         real = terms[0][1][0].re.type
         (c, first), *others = ((c.to(real) if isinstance(c, Value) else c, v) for c, v in terms)
@@ -121,7 +120,7 @@ def packed(vector: Vector, spectral_norm: Value | None = None) -> list[Value]:
 
 
 def _repacked(vector: Scaled) -> list[Value]:
-    """The integers may shrink to fit, or grow up to twofold: else they would dwindle in a series."""
+    """The integers shrink to fit, or grow up to twofold, lest they dwindle in a series."""
     upper, lower = (norm2(half).to("f32") for half in rows(vector.integers, len(vector) // 2))
     size = fma(upper + lower, ONE, len(vector) * ONE).sqrt()  # each square may be 1/2 too small
     old = select(abs(vector.unit) < _SMALLEST_UNIT, _SMALLEST_UNIT, vector.unit)

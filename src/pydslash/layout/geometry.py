@@ -112,19 +112,20 @@ class Geometry:
 
     def neighbour_table(self) -> np.ndarray:
         """For each stored site and leg, an entry as `EDGE_BITS` describes it."""
-        table = np.zeros((2 * self.size + 1, 8), np.int32)  # the last site looks ahead too
+        table = np.zeros((2 * self.size, 8), np.int32)
         strides = strides_of(self.dims)
         here = sum(x * stride for x, stride in zip(self._first, strides, strict=True))
         for leg in range(8):
             x, extent = self._first[leg // 2], self.dims[leg // 2]
             step = ((x + (-1) ** leg) % extent - x) * strides[leg // 2]
             there = self.place_table[here + step] // self.sublattices
-            table[:-1, leg] = there << EDGE_BITS | self._edges(self._first, leg)
+            table[:, leg] = there << EDGE_BITS | self._edges(self._first, leg)
         return table
 
     @cached_property
     def neighbours(self) -> Buffer:
-        return self.device.table(self.neighbour_table(), Records("i32", 8, private=True))
+        table = np.pad(self.neighbour_table(), ((0, 2), (0, 0)))  # the last sites look ahead too
+        return self.device.table(table, Records("i32", 8, private=True))
 
     @cached_property
     def faces(self) -> dict[int, np.ndarray]:

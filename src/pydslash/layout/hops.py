@@ -18,7 +18,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pydslash.kernels.buffer import DTYPES, Buffer, Records
-from pydslash.kernels.complex import Complex, Vector, parts, rows
+from pydslash.kernels.complex import Vector, parts, rows
 from pydslash.kernels.device import Domain, Launch
 from pydslash.kernels.trace import Item, Value, argument, select
 from pydslash.layout.algebra import occupied_slices
@@ -38,13 +38,13 @@ class Vectors(NamedTuple):
     buffer: Buffer
     blocks: Value
 
-    def load(self, item: Item, site: Value, colours: Sequence[int] | None = None) -> list[Complex]:
+    def load(self, item: Item, site: Value, colours: Sequence[int] | None = None) -> Vector:
         return _VECTOR.load(self.buffer, site * self.blocks + item.block, colours)
 
     def store(self, item: Item, vector: Vector) -> None:
         self.buffer.store(item.site * self.blocks + item.block, parts(vector))
 
-    def gather(self, site: Value, number: Value) -> list[Complex]:
+    def gather(self, site: Value, number: Value) -> Vector:
         """For each lane, any colour vector of any site."""
         lanes = self.buffer.records.lanes
         record = site * self.blocks + (number >> (lanes.bit_length() - 1))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -23,7 +23,8 @@ class PointView(NamedTuple):
     sources: int
     sublattices: int
 
-    column = View.column
+    def column(self, item: Item) -> Value:
+        return View.column(cast(View, self), item)
 
     def gather(self, column: Value, place: Value) -> Vector:
         one, component = constant(1, "f64"), self.components.load(self.first + column)
@@ -44,11 +45,13 @@ class Points(Field):
         self.sites, self.columns = geometry.sites(), layout.columns
         local = np.subtract(site, lattice.origin)
         here = np.all((local >= 0) & (local < lattice.local_dims))
-        place = geometry.place_table[local @ strides_of(lattice.local_dims)] if here else -1
+        place = geometry.place_table[int(local @ strides_of(lattice.local_dims))] if here else -1
         table = lattice.device.table(np.array(components), Records("i32"))
         lanes = layout.sources, geometry.sublattices
-        self.traced = PointView(table, argument(0), argument(int(place)), *lanes)  # type: ignore[assignment]
+        self.traced = cast(View, PointView(table, argument(0), argument(int(place)), *lanes))
 
     def _view_from(self, first: int) -> View:
-        view: PointView = self.traced  # type: ignore[assignment]
-        return view._replace(first=argument(int(view.first.number) + first * view.sources))  # type: ignore[return-value]
+        view = cast(PointView, self.traced)
+        return cast(
+            View, view._replace(first=argument(int(view.first.number) + first * view.sources))
+        )

@@ -28,7 +28,7 @@ from pydslash.wilson.operator import Wilson
 PROCESS_BYTES = 188_000_000
 _MPI_BYTES = 25_000_000
 # The solver's fields, as measured parts of those that it plans for.
-_SHARES = {"fixed": 0.65, "half": 0.75}
+_SHARES = {"fixed": 0.6, "half": 0.75}
 _CUDA_PROCESS_BYTES = 1_500_000_000  # on the host, with CuPy and NVRTC
 _CUDA_CONTEXT_BYTES = 700_000_000
 _SITES_PER_CORE = 16**4
@@ -73,7 +73,7 @@ def _peak(physics: Physics, solver: Solver, series: Source, dims: Extents, grid:
     """What its arrays take, unless the solver has to raise its precision."""
     dirac = _outline(physics, dims, grid, open_boundary=physics.action.cf != 1)
     batch, _, held = _columns(physics, series, dirac)
-    usual = "single" if solver.method == "cg" else "half"
+    usual = "single" if solver.method == "cg" else "fixed"
     precision = usual if solver.precision == "auto" else solver.precision
     krylov = _SHARES.get(precision, 1) * krylov_bytes(dirac, batch, precision)
     solving = (_multigrid_bytes(solver, dirac, batch) or krylov) + _residual_bytes(dirac, batch)

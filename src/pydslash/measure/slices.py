@@ -1,10 +1,10 @@
 """Sums over time slices with momentum projection, for every contraction. Collective.
 
 A contraction needs many columns at one site, which a field keeps in different lanes and blocks.
-So a slice, or on a CPU as much of one as the caches hold, is regrouped into colour vectors, numbered
-4 * column + spin, whose lanes hold sites. A small kernel forms densities from those, one for each of
-its blocks, and one launch sums each density with each plane wave. Spin algebra is left to the host,
-on the sums.
+So a slice, or on a CPU as much of one as the caches hold, is regrouped into colour vectors,
+numbered 4 * column + spin, whose lanes hold sites. A small kernel forms densities from those, one
+for each of its blocks, and one launch sums each density with each plane wave. Spin algebra is left
+to the host, on the sums.
 """
 
 import math

@@ -64,9 +64,9 @@ def solve(
 
     `solver` is "bicgstab", "cg", "multigrid", a `Multigrid` set-up, or "auto", which starts with
     BiCGStab, and moves to multigrid if that is faster or to CG if it must. `precision` is where the
-    Krylov methods start ("fixed", "half", "single" or "double"); it rises by itself. `memory` is each rank's
-    budget, in bytes or as "4 GB", and decides how many columns are solved at once. `progress` is
-    called with the share of the work that is done.
+    Krylov methods start ("fixed", "half", "single" or "double"); it rises by itself. `memory` is
+    each rank's budget, in bytes or as "4 GB", and decides how many columns are solved at once.
+    `progress` is called with the share of the work that is done.
     """
     check_operator(dirac)
     options = checked_options(tol, solver, precision, max_iterations)

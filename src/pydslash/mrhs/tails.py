@@ -80,7 +80,7 @@ class Tails:
             left = np.sqrt(slice_norms2(r))
             failing, allowed = self._failing(solution, left, chosen, outcome)
             del solution, b
-            if not (unmended := failing.any(axis=1)).any():
+            if not (unmended := np.asarray(failing.any(axis=1))).any():
                 return
             failing |= (left > _MARGIN * allowed) & unmended[:, None]
             keep_slices(r, failing)

@@ -35,6 +35,7 @@ class Timing:
     reuse: float
     share_of_roof: float
     share_of_copy: float
+    integers: bool = False  # whether `gflops` counts operations on 16-bit integers
 
 
 def check_result(
@@ -61,7 +62,8 @@ def time_kernels(
         for count in sources:
             psi = Spinor.noise(lattice, count, precision=precision)
             out = Spinor.empty(lattice, count, precision)
-            fastest = {18: math.inf, 12: math.inf}
+            stored = (link_storage(gauge.links, count, precision, n) for n in (18, 12))
+            fastest = {2 * storage.size: math.inf for storage in stored}
             for compression in [*fastest] * 2:  # twice, since fresh memory is slow for a while
                 dirac = Wilson(gauge, mass=0, precision=precision, compression=compression)
                 seconds = seconds_for(partial(dirac.dslash, psi, out), lattice, duration / 2)
@@ -78,17 +80,20 @@ def _timing(
     dirac: Wilson, out: Spinor, compression: int, gflops: float, ceilings: Ceilings
 ) -> Timing:
     precision, count = dirac.precision, len(out)
+    links = link_storage(dirac.gauge.links, count, precision, compression)
     model = partial(
         arithmetic_intensity,
         precision,
-        compression,
+        2 * links.size,
         min(count, _MOST_SHARING),
         streaming=out.field.overwritten().streaming or dirac.lattice.device.name == "cuda",
-        link_precision=link_storage(dirac.gauge.links, count, precision, compression).precision,
+        link_precision=links.precision,
     )
     most, least = 1 / model(reuse=0), 1 / model(reuse=MOST_REUSED)  # bytes for each flop
     reuse = MOST_REUSED * (most - ceilings.memory_bandwidth / gflops) / (most - least)
     peak = ceilings.peak_double if precision == "double" else ceilings.peak_single
+    integers = out.field.traced.storage.precision == "fixed"
+    peak *= 2 if integers else 1  # a vector holds twice as many
     return Timing(
         precision,
         compression,
@@ -99,4 +104,5 @@ def _timing(
         reuse=min(max(reuse, 0), MOST_REUSED),
         share_of_roof=gflops / min(peak, ceilings.memory_bandwidth / least),
         share_of_copy=gflops * least / ceilings.copy_bandwidth,
+        integers=integers,
     )

@@ -29,9 +29,8 @@ def draw(
     ridge = ceilings.peak_single / ceilings.memory_bandwidth
     low, high = min(*intensities, ridge) / 2, max(*intensities, ridge) * 2.5
     bottom = min(low * ceilings.memory_bandwidth, min(timing.gflops for timing in timings)) / 1.2
-    axes.set(
-        xscale="log", yscale="log", xlim=(low, high), ylim=(bottom, 1.5 * ceilings.peak_single)
-    )
+    top = 1.5 * max(ceilings.peak_single, *(timing.gflops for timing in timings))
+    axes.set(xscale="log", yscale="log", xlim=(low, high), ylim=(bottom, top))
     for name, bandwidth, style in (
         ("memory", ceilings.memory_bandwidth, "-"),
         ("cache", ceilings.cache_bandwidth, ":"),
@@ -84,9 +83,10 @@ def draw(
             label=label,
         )
 
+    labels = {t.precision: t.precision + " (integer operations)" * t.integers for t in timings}
     handles = [
         *axes.get_legend_handles_labels()[0],
-        *(key(name, colour=_COLOURS[name]) for name in dict.fromkeys(t.precision for t in timings)),
+        *(key(label, colour=_COLOURS[name]) for name, label in labels.items()),
         *(key(f"{count} source{'s' * (count > 1)}", marker) for count, marker in markers.items()),
         key("open: 12-real links", face="none"),
     ]

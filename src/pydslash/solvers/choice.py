@@ -16,9 +16,9 @@ from pydslash.solvers.watch import OUTPACED, Watch
 from pydslash.wilson.action import Action
 from pydslash.wilson.operator import Wilson
 
-_SETUP = 1500
-_DECADE = 14  # to gain a factor of ten on one column
-_PREPARING, _LAUNCHING = 8e7, 6e5  # Python's share of those two, times the sites of a rank
+_SETUP = 800
+_DECADE = 12  # to gain a factor of ten on one column
+_PREPARING, _LAUNCHING = 3e7, 3e5  # Python's share of those two, times the sites of a rank
 _GPU_SPEED = 30
 _LEAST_COLUMNS = 2  # fewer are no quicker to iterate on
 _FIRST_LOOK = 24
@@ -116,7 +116,7 @@ class Race:
         to_go, whole = left[running].mean(), self.decades[0][running].mean()
         count = int(running.sum())
         krylov = pace * to_go * max(count, _LEAST_COLUMNS) + self.later * (done + pace * to_go)
-        padded = -(-count // SOURCES) * SOURCES
+        padded = max(count, _LEAST_COLUMNS) if count < SOURCES else -(-count // SOURCES) * SOURCES
         each_decade = _DECADE + _LAUNCHING / self.sites / padded
         multigrid = each_decade * (to_go * padded + whole * self.later)
         if multigrid + (not self.paid) * (_SETUP + _PREPARING / self.sites) < krylov:

@@ -23,7 +23,7 @@ _RIDGE = 1e-6  # a direction that adds less than rounding to the others gets no 
 _LEAST_STEP = 0.5  # beside ||r||
 _TINY = 1e-300
 
-Direction = Callable[[Field, Field, Field], Step]
+Direction = Callable[[Field, Field], Step]
 
 
 def _overlaps(item: Item, stack: View, field: View, blocks: Value) -> None:
@@ -101,9 +101,9 @@ def _step(
 
 
 class GCR:
-    """Finds the `x` with S x = `r`. `direction(z, q, r)` binds z = B r and q = S z.
+    """Finds the `x` with S x = `r`. `direction(z, q)` binds z = B r and q = S z.
 
-    `zs` has room for the `length` directions that it keeps, and `qs` for one more. An iteration
+    `zs` has room for the `length` directions that it keeps, and `qs` for `r` and as many. An iteration
     waits for the device once.
     """
 
@@ -139,7 +139,7 @@ class GCR:
             overlaps = Pass(known.layout, [known.bind(_overlaps, known, q, argument(blocks))])
             small = self.state, self.changes, self.coefficients, self.squares, overlaps.sums
             step = bind_columns(layout, _step, *small, argument(blocks), argument(k), self.length)
-            self._iterations[k] = Pass(layout, [self.direction(z, q, self.r), overlaps, step])
+            self._iterations[k] = Pass(layout, [self.direction(z, q), overlaps, step])
         return self._iterations[k]
 
     def start(self) -> None:

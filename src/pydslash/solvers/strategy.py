@@ -158,12 +158,12 @@ class _Batch:
             multigrid = self.options.choice.multigrid(
                 self.system.dirac, self.allowance.room, len(self.goals) + self.allowance.later
             )
-        except SetupError as error:
+            width = multigrid.shape.width(len(self.goals), self.allowance.room)
+            name = f"multigrid on {len(multigrid.lattices)} levels"
+            return self._run(name, MultigridIteration(self.system, self.goals, multigrid, width))
+        except SetupError as error:  # another mass's coarse operators are made on their first use
             self.outcome.history.append(str(error))
             return False
-        width = multigrid.shape.width(len(self.goals), self.allowance.room)
-        name = f"multigrid on {len(multigrid.lattices)} levels"
-        return self._run(name, MultigridIteration(self.system, self.goals, multigrid, width))
 
     def _run(self, name: str, stage: Refinement, race: Race | None = None) -> bool:
         """Whether the solve is over, for better or worse."""

@@ -8,7 +8,8 @@ DIVERGED = "the iteration diverged"
 OUTPACED = "multigrid promised to be faster"
 
 # How far the iterated residual may fall from its peak before rounding makes it untrustworthy.
-_TRUSTED_DROP = {"fixed": 3e-2, "half": 1e-2, "single": 1e-4, "double": 1e-12}
+_TRUSTED_DROP = {"fixed": 1e-2, "half": 1e-2, "single": 1e-4, "double": 1e-12}
+_CYCLE_DROP = 1e-3  # multigrid computes in floats on 16-bit directions
 _DIVERGENCE = 1e7
 _STRIKES = 3
 # A residual must fall by a factor within so many iterations, or within a share of those so far.
@@ -19,7 +20,7 @@ class Watch:
     """All residuals are relative to each column's goal, so a column is done at 1 or less."""
 
     def __init__(self, method: str, precision: str, true: np.ndarray) -> None:
-        self.drop = _TRUSTED_DROP[precision]
+        self.drop = _CYCLE_DROP if method == "multigrid" else _TRUSTED_DROP[precision]
         self.factor, self.patience, self.share = _PATIENCE[method]
         self.true, self.best_true, self.best = true.copy(), true.copy(), true.copy()
         self.iterated, self.peak = true.copy(), true.copy()

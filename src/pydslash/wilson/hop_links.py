@@ -36,8 +36,8 @@ class HopLinks(NamedTuple):
         within = site & (self.tile - 1)
         return (site - within) * 8 + leg * self.tile + within
 
-    def prefetch(self, site: Value) -> None:
-        self.buffer.prefetch(self.record(site, 0), count=8)
+    def prefetch(self, site: Value, ahead: Value) -> None:
+        self.buffer.prefetch(self.record(ahead, 0), count=8)
 
     def unpacked(self, item: Item, leg: int, integers: bool) -> dict[int, Complex]:
         """The entries that cost arithmetic, by 3 * row + column. Others are read when needed."""
@@ -65,11 +65,11 @@ class LinksAsRead(NamedTuple):
         lanes = (constant(lane, "i32") for lane in range(positions.records.lanes))
         return [positions.gather(site, lane) + self.offsets[leg] for lane in lanes]
 
-    def prefetch(self, site: Value) -> None:
-        """The table may end before `site`, which mostly lies two steps along x from the last."""
+    def prefetch(self, site: Value, ahead: Value) -> None:
+        """The table may end before `ahead`, but stored sites mostly lie two steps apart along x."""
         for leg in range(8):
-            for lane, record in enumerate(self._records(site - 1, leg)):
-                self.links.buffer.prefetch(record + 2, purpose=(leg, lane))
+            for lane, record in enumerate(self._records(site, leg)):
+                self.links.buffer.prefetch(record + 2 * (ahead - site), purpose=(leg, lane))
 
     def unpacked(self, item: Item, leg: int, integers: bool) -> dict[int, Complex]:
         return {}

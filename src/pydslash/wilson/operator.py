@@ -207,7 +207,7 @@ class Wilson:
         return self._diagonals[key]
 
     def drop_prepared(self) -> None:
-        """Free the links and diagonals that were arranged for the stencil. They return on demand."""
+        """Free the links and diagonals arranged for the stencil. They return on demand."""
         derived = self.hopping.links.derived
         for key in [key for key, value in derived.items() if isinstance(value, HopLinks)]:
             del derived[key]

@@ -254,8 +254,11 @@ class _Hop:
                     sums[spin, i] = term.map(Value.settled)
 
     def fetch_ahead(self) -> None:
-        ahead, field = self.item.site + 1, self.neighbours.field
-        self.legs.links.prefetch(ahead)
+        field = self.neighbours.field
+        # A site of floats in the widest vectors is long enough to hide the latency of memory.
+        wide = not self.legs.spins_apart and field.storage.precision in ("double", "single")
+        ahead = self.item.site + (1 if wide else 2)
+        self.legs.links.prefetch(self.item.site, ahead)
         for leg in _FAR_LEGS:
             there = self.neighbours.entry(ahead, leg) >> EDGE_BITS
             field.buffer.prefetch(field.record(self.item.block, there), purpose=leg)

@@ -12,12 +12,12 @@ from pydslash.layout.columns import Pass, Step
 from pydslash.layout.field import Field
 from pydslash.layout.geometry import EVEN, ODD
 from pydslash.solvers.gcr import GCR
+from pydslash.solvers.multigrid.direct import is_small
 from pydslash.solvers.multigrid.levels import CoarseLevel, Level, Steps
 from pydslash.solvers.multigrid.smoother import Smoother
 from pydslash.solvers.multigrid.transfer import Transfer
 
 DIRECTIONS = 8
-DIRECT_ORDER = 1024  # a last level with no more numbers than this, on one rank, is inverted whole
 _FINE_DEGREE, _MIDDLE_DEGREE, _COARSEST_DEGREE = 10, 2, 8
 _MIDDLE_ITERATIONS, _COARSEST_ITERATIONS = 8, 64
 _COARSE_TOLERANCE = 0.15
@@ -33,28 +33,33 @@ def preconditioned(
     sign: float = 1.0,
 ) -> GCR:
     """The solver that finds `x` on the odd sites of `level`."""
-    grid, count = level.grid, x.layout.columns
-    smoother = Smoother(level, count)
+    grid, count, degree = level.grid, x.layout.columns, degree or _FINE_DEGREE
     zs, qs = grid.field(count * DIRECTIONS, ODD), grid.field(count * (DIRECTIONS + 1), ODD)
-    degree, correction = degree or _FINE_DEGREE, Steps()
+    r, correction = qs.narrowed(x.layout.blocks), Steps()
+    smoother = Smoother(level, r)
     if transfers:
         start, b, y = grid.field(count, ODD), *(coarser[0].grid.field(count) for _ in range(2))
-        r, left = qs.narrowed(x.layout.blocks), grid.field(count, ODD)
         correction += level.diagonal(start, r)
         correction += transfers[0].restriction(b, start, sign)
         correction += _coarse_solve(coarser, transfers[1:], y, b)
         correction += transfers[0].prolongation(start, y, sign)
-        correction += level.relax(
-            left, start, smoother.even, _OVERSHOOT, (1.0, r), (-_OVERSHOOT, start)
-        )
+        left, smoothings = grid.field(smoother.work.layout.columns, ODD), []
+        for own, guess in smoother.pieces(r, start):
+            terms = (1.0, own), (-_OVERSHOOT, guess)
+            first, last = smoother.steps(left, degree - 1, (_OVERSHOOT, guess))
+            smoothings.append(
+                (level.relax(left, guess, smoother.even, _OVERSHOOT, *terms) + first, last)
+            )
+    else:
+        smoothings = [smoother.steps(own, degree) for (own,) in smoother.pieces(r)]
 
-    def direction(z: Field, q: Field, r: Field) -> Step:
-        if transfers:
-            smoothing = smoother.steps(z, left, degree - 1, (_OVERSHOOT, start))
-        else:
-            smoothing = smoother.steps(z, r, degree)
-        image = level.relax(q, z, smoother.even, -1.0, (1.0, z), precise=True)
-        return Pass(x.layout, correction + smoothing + image)
+    def direction(zs: Field, qs: Field) -> Step:
+        steps = [*correction]
+        for (z, q), (first, last) in zip(smoother.pieces(zs, qs), smoothings, strict=True):
+            steps += (
+                first + last(z) + level.relax(q, z, smoother.even, -1.0, (1.0, z), precise=True)
+            )
+        return Pass(x.layout, steps)
 
     return GCR(x, zs, qs, DIRECTIONS, direction)
 
@@ -63,12 +68,8 @@ def _coarse_solve(
     levels: Sequence[CoarseLevel], transfers: Sequence[Transfer], x: Field, b: Field
 ) -> Steps:
     """x ~ M^-1 b on all sites of the first of these levels."""
-    level, lattice = levels[0], levels[0].grid.lattice
-    if (
-        not transfers
-        and lattice.ranks.size == 1
-        and lattice.volume * level.grid.order <= DIRECT_ORDER
-    ):
+    level = levels[0]
+    if not transfers and is_small(level.grid):
         return level.solution(x, b)
     degree = _MIDDLE_DEGREE if transfers else _COARSEST_DEGREE
     solver = preconditioned(level, levels[1:], transfers, x.on(ODD), degree)

@@ -1,8 +1,8 @@
 """The coarse operator P^+ M P, aggregate by aggregate.
 
-The columns of P on the even sites hop onto the odd ones: by all legs together, and by each leg alone
-onto the face where it crosses into another aggregate. Restricting those gives the hop's matrices
-from even to odd sites, and g5-Hermiticity gives the other half.
+The columns of P on the even sites hop onto the odd ones: by all legs together, and by each leg
+alone onto the face where it crosses into another aggregate. Restricting those gives the hop's
+matrices from even to odd sites, and g5-Hermiticity gives the other half.
 """
 
 import itertools
@@ -32,7 +32,7 @@ def _complete(
 
 
 def _probed(level: Level, transfers: list[Transfer]) -> list[Field]:
-    """From even to odd sites, the matrices of each leg and of all legs together; then those of A."""
+    """The matrices from even to odd sites, of each leg and of all legs; then those of A."""
     grid, count = transfers[0].coarse, transfers[0].vectors
     unit, results = (
         shifted(grid, grid.order, None, 1.0),

@@ -69,6 +69,6 @@ class Grid(NamedTuple):
         return Field(layout, precision or self.precision, parity, self.size)
 
     def domain(self, rows: range, blocks: int, products: int) -> Domain:
-        """All blocks of a row in turn, while its matrix is in cache. Each takes these `products`."""
+        """All blocks of a row in turn, while its matrix is in cache. `products` is an item's."""
         cost = max(-(-products // _STENCIL_PRODUCTS), 1)
         return Domain(rows, blocks, self.sources, self.geometry.sublattices, cost, shared=True)

@@ -19,7 +19,7 @@ from pydslash.layout.algebra import sizes
 from pydslash.layout.columns import Step
 from pydslash.layout.field import Field, View
 from pydslash.layout.fixed import weighted_sum
-from pydslash.layout.geometry import EDGE_BITS
+from pydslash.solvers.multigrid.direct import whole_inverse
 from pydslash.solvers.multigrid.elimination import inverse, shifted
 from pydslash.solvers.multigrid.grids import SOURCES, Grid
 from pydslash.solvers.multigrid.matrices import Columns, Terms, packed, product
@@ -99,7 +99,8 @@ class FineLevel(Level):
     def hop(
         self, out: Field, source: Field, weight: float, *terms: Term, precise: bool = False
     ) -> Steps:
-        dirac, inverse = self.dirac, self.dirac.diagonal(source, inverted=True)
+        dirac = self.dirac
+        inverse: Diagonal | None = dirac.diagonal(source, inverted=True)
         if isinstance(inverse, Uniform):
             inverse, weight = None, weight * inverse.value
         finish = _affine, _written(out, terms), inverse, -weight / 2, terms
@@ -112,11 +113,11 @@ class FineLevel(Level):
         return [out.bind(_times_diagonal, out.overwritten(), source, diagonal)]
 
     def legs(self, out: Field, source: Field, only: OneLeg | None) -> Steps:
-        hopping, finish = self.dirac.hopping, (_affine, out.traced, None, -0.5)
+        hopping, arguments = self.dirac.hopping, (out.traced, None, -0.5)
         assert out.parity is not None
         if only:
-            return hopping.one_leg(source, out.parity, *only, *finish)
-        return hopping.steps(source, out.parity, *finish, in_floats=True)
+            return hopping.one_leg(source, out.parity, *only, _affine, *arguments)
+        return hopping.steps(source, out.parity, _affine, *arguments, in_floats=True)
 
 
 class CoarseLevel(Level):
@@ -155,7 +156,7 @@ class CoarseLevel(Level):
         steps, columns = reach.to(source)
         terms = reach.terms
         if leg is not None:
-            terms = terms._replace(first=argument(leg), count=argument(1))
+            terms = terms._replace(first=argument(leg), length=argument(1))
         target = Columns.of(self.grid, out)
         return [
             *steps,
@@ -176,14 +177,7 @@ class CoarseLevel(Level):
 
     @cached_property
     def _whole_inverse(self) -> Columns:
-        grid, order, sites = self.grid, self.grid.order, np.arange(self.grid.lattice.local_volume)
-        matrix = np.zeros((len(sites), order, len(sites), order), np.complex64)
-        matrix[sites, :, sites] = self.diagonals[False].to_host(grid)
-        legs = self._legs.to_host(grid).reshape(-1, order, 8, order)
-        for leg, there in enumerate(grid.lattice.geometry(1).neighbour_table()[:-1].T >> EDGE_BITS):
-            matrix[sites, :, there] += legs[:, :, leg]
-        square = matrix.reshape(len(sites) * order, -1)
-        return Columns.from_host(grid, np.linalg.inv(square).reshape(len(sites), order, -1))
+        return whole_inverse(self.grid, self.diagonals[True], self.hops)
 
     def solution(self, out: Field, source: Field) -> Steps:
         """out = M^-1 source, by the inverse of the whole operator. For few sites on one rank."""

@@ -101,12 +101,12 @@ def each_column(grid: Grid, count: int, stored_sites: range | None = None) -> Do
 
 
 class Terms(NamedTuple):
-    """A site's matrices `first` to `first` + `count` act on `table[site * step + term]`."""
+    """A site's matrices `first` to `first` + `length` act on `table[site * step + term]`."""
 
     table: Buffer
     step: Value
     first: Value
-    count: Value
+    length: Value
 
 
 def _product(
@@ -136,7 +136,7 @@ def _product(
                 sums[i] = dense.multiply_add(sums[i], entry, number)
         return sums
 
-    sums = dense.summed(terms.count * groups, add_group, dense.zeros(width))
+    sums = dense.summed(terms.length * groups, add_group, dense.zeros(width))
     for column, total in zip(columns, sums, strict=True):
         total = total * weight.to("f32")
         for coefficient, other in added:
@@ -162,7 +162,7 @@ def product(
     device, rows = grid.lattice.device, grid.geometry.sites(parity)
     most = min(4 if device.few_registers else 6, len(rows) * count // (_LEAST_TILES * device.tile))
     width = next(n for n in range(max(most, 1), 0, -1) if count % n == 0)
-    domain = grid.domain(rows, count // width, int(terms.count.number) * grid.order * width)
+    domain = grid.domain(rows, count // width, int(terms.length.number) * grid.order * width)
     return device.bind(_product, domain, out, matrices, source, terms, width, weight, added)
 
 

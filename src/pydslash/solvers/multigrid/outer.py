@@ -23,7 +23,7 @@ class MultigridIteration(Refinement):
     def __init__(self, system: System, goals: np.ndarray, multigrid: Multigrid, width: int) -> None:
         super().__init__(system, goals, "multigrid", "single", balanced=True)
         self.multigrid, self.width, self.room = multigrid, width, 0
-        self.sources = min(SOURCES, 1 << (int(self.watch.open.sum()) - 1).bit_length())
+        self.sources = {1: 1, 2: 2, 3: 1}.get(int(self.watch.open.sum()), SOURCES)
 
     def _begin(self, wanted: np.ndarray) -> np.ndarray:
         self.columns = columns = np.flatnonzero(wanted)[: self.width]

@@ -28,10 +28,11 @@ class Reach:
     """
 
     def __init__(self, grid: Grid, parity: int | None, count: int, hops: bool) -> None:
-        self.grid, self.exchange = grid, None
+        self.grid = grid
+        self.exchange: Exchange | None = None
         whole, table = grid.lattice.geometry(1), np.arange(grid.lattice.local_volume)[:, None]
         if hops:
-            table = whole.neighbour_table()[:-1] >> EDGE_BITS
+            table = whole.neighbour_table() >> EDGE_BITS
             if whole.faces:
                 self._add_other_ranks(table, parity, count)
         legs = argument(table.shape[1])

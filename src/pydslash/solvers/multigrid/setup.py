@@ -49,7 +49,7 @@ def near_null_vectors(level: Level, odd: Field, degrees: Filter) -> list[Field]:
     for part, passes in zip(
         (odd, odd.narrowed(SOURCES // odd.layout.sources)), degrees, strict=True
     ):
-        Smoother(level, part.layout.columns).filter(part, passes)
+        Smoother(level, part).filter(part, passes)
     if not (sizes(odd)[0] < 1e30).all():
         raise SetupError("its smoother diverges: is the mass far below its critical value?")
     even = level.grid.field(odd.layout.columns, EVEN)

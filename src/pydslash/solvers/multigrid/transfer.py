@@ -183,7 +183,7 @@ class Transfer:
         extents, counts = fine.lattice.local_dims, self.coarse.lattice.local_dims
         coordinates = (fine.geometry.index(tuple(axis)) for axis in np.eye(4, dtype=np.int32))
         steps = zip(coordinates, extents, counts, strides_of(counts), strict=True)
-        aggregates = sum(x * count // extent * stride for x, extent, count, stride in steps)
+        aggregates = np.asarray(sum(x * n // extent * stride for x, extent, n, stride in steps))
         # Each lane's first chirality, and the lexical number of its first coarse number.
         lower = (
             np.arange(aggregates.size).reshape(-1, lanes)
