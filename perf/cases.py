@@ -42,3 +42,10 @@ def rate(call, duration=1.0):
 def reference_case(name):
     case = json.loads((SHARED / "data" / "correlators.json").read_text())[name]
     return case | {"gauge": SHARED / "data" / "gauge" / case["gauge"]}
+
+
+def named_case(name):
+    """A bench_ case, or GAUGE_FILE,KAPPA,CSW."""
+    if name.startswith("bench_"):
+        return reference_case(name)
+    return dict(zip(("gauge", "kappa", "csw"), name.rsplit(",", 2), strict=True))

@@ -21,19 +21,18 @@ SECONDS = 465
 
 def steps(options):
     """Each step's title, its command, and the seconds that it may take; the most telling first."""
-    dslash, python = [sys.executable, "-m", "pydslash"], [sys.executable, "-m"]
-    propagator = [*python, "perf.gpu_propagator", "--dims", options.dims]
-    rates = ["--device", "cuda", "--dims", options.rates_dims, *shlex.split(options.rates)]
+    python = [sys.executable, "-m"]
+    step = [*python, "perf.gpu_steps"]
     tests = [*python, "pytest", "-q", "--tb=short", "-m", "gpu", "tests", "-k", options.tests]
     if importlib.util.find_spec("xdist") and os.cpu_count() >= 8:
         tests += ["-n", "6"]
-    yield "Device", [*dslash, "doctor"], 45
-    yield "Wilson propagator", [*propagator, "wilson"], 75
-    yield "Rates", [*dslash, "roofline", *rates], 75
-    yield "Light clover propagator", [*propagator, "clover"], 120
+    yield "Device", [*step, "device"], 45
+    yield "Wilson propagator", [*step, "wilson", "--dims", options.dims], 75
+    yield "Rates", [*step, "rates", "--dims", options.rates_dims, *shlex.split(options.rates)], 75
+    yield "Light clover propagator", [*step, "clover", "--dims", options.dims], 120
     yield "Tests", tests, 240
     if options.sanitizer and shutil.which("compute-sanitizer"):
-        small = [*python, "perf.gpu_propagator", "--dims", "8,8,8,16", "--once", "clover"]
+        small = [*step, "--dims", "8,8,8,16", "--once", "clover"]
         yield "compute-sanitizer", ["compute-sanitizer", "--error-exitcode", "1", *small], 90
 
 
@@ -61,8 +60,7 @@ def main():
     parser.add_argument("--report", type=Path, default=Path("gpu-report.md"))
     parser.add_argument("--dims", default="16,16,16,32", help="of the propagators")
     parser.add_argument("--rates-dims", default="32,32,32,32")
-    rates = "--precision double,single,half --sources 1,12,16 --seconds 0.2"
-    parser.add_argument("--rates", default=rates, help="options of dslash roofline")
+    parser.add_argument("--rates", default="", help="--precision, --sources and --seconds")
     parser.add_argument("--tests", default="", help="as pytest's -k")
     parser.add_argument("--no-sanitizer", dest="sanitizer", action="store_false")
     parser.add_argument("--seconds", type=float, default=SECONDS, help="for all steps")

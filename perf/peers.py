@@ -18,7 +18,7 @@ from pathlib import Path
 import numpy as np
 
 import pydslash as ds
-from perf.cases import LARGE, SMALL, operator_call, rate, reference_case
+from perf.cases import LARGE, SMALL, named_case, operator_call, rate
 from pydslash.parallel.grid import spelled
 from tests.commands import DSLASH, output
 
@@ -27,7 +27,7 @@ DSLASH_CASES = [
     (SMALL, "double", 1),
     (LARGE, "single", 1),
     (LARGE, "double", 1),
-    *((LARGE, precision, sources) for precision in ("single", "half") for sources in (12, 16)),
+    *((LARGE, precision, sources) for precision in ("single", "fixed") for sources in (12, 16)),
 ]
 
 
@@ -49,10 +49,10 @@ def report(label, programs, rounds, higher_is_better):
 
 
 def compare_dslash(programs, rounds):
-    print("Dslash, GFLOP/s; the peers run single precision beside half")
+    print("Dslash, 10^9 operations a second; the peers run single precision beside fixed")
     for dims, precision, sources in DSLASH_CASES:
         call = operator_call(dims, precision, sources)
-        words = "dslash", ",".join(map(str, dims)), precision.replace("half", "single"), sources
+        words = "dslash", ",".join(map(str, dims)), precision.replace("fixed", "single"), sources
         figures = [
             [rate(call), *(ask(p, *words)["gflops"] for p in programs)] for _ in range(rounds)
         ]
@@ -60,10 +60,7 @@ def compare_dslash(programs, rounds):
 
 
 def compare_solve(programs, rounds, columns, name):
-    if name.startswith("bench_"):
-        case = reference_case(name)
-    else:
-        case = dict(zip(("gauge", "kappa", "csw"), name.rsplit(",", 2), strict=True))
+    case = named_case(name)
 
     def ours():
         options = "--kappa", case["kappa"], "--csw", case["csw"], "--json"

@@ -49,7 +49,7 @@ def test_it_runs_from_end_to_end_without_the_extras(gpu_check):
 
 def test_it_goes_on_past_crashes_and_ends_in_time(gpu_check):
     crash_or_hang = (
-        "import os, sys, time\ntime.sleep(999) if 'doctor' not in sys.argv else os.abort()"
+        "import os, sys, time\ntime.sleep(999) if 'device' not in sys.argv else os.abort()"
     )
-    status, report = gpu_check(crash_or_hang, "--seconds 8")
+    status, report = gpu_check(crash_or_hang, "--seconds 4")
     assert status != 0 and "Tests: OUT OF TIME" in report and "passed" not in report

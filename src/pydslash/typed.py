@@ -9,7 +9,7 @@ def _plain(text: str) -> str:
 
 def entries(text: str) -> list[str]:
     """Apart by commas, spaces or an x, with or without brackets."""
-    return re.split(r"\s*[,;x\u00d7]\s*|\s+", _plain(text).strip("()[] \t\r\n"))
+    return re.split(r"\s*(?:[,;\u00d7]|x(?![a-z]{2}))\s*|\s+", _plain(text).strip("()[] \t\r\n"))
 
 
 def phase(text: str) -> complex:

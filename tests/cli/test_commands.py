@@ -157,7 +157,7 @@ def test_roofline_writes_its_figures_and_a_plot(dslash, tmp_path):
     line = "roofline --dims 4,4,4,4 --sources 1,12 --seconds 0.001 --out r.json --plot r.PNG"
     assert "GFLOP/s" in dslash(line)[1]
     document = json.loads((tmp_path / "r.json").read_text())
-    assert len(document["kernels"]) == 12 and min(document["ceilings"].values()) > 0
+    assert len(document["kernels"]) == 14 and min(document["ceilings"].values()) > 0
     for row in document["kernels"]:
         assert row["bandwidth"] * row["intensity"] == pytest.approx(row["gflops"])
     assert (tmp_path / "r.PNG").read_bytes().startswith(b"\x89PNG")

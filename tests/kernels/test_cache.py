@@ -1,9 +1,10 @@
+import shutil
 import sys
 
 import pytest
 
 from pydslash.kernels import cache
-from tests.commands import mpirun, output
+from tests.commands import ROOT, mpirun, output
 
 # Large enough for threads, on each of up to four ranks.
 SCRIPT = """
@@ -51,7 +52,8 @@ def test_a_full_cache_is_only_read_and_a_damaged_one_is_mended(filled):
     assert compute(folder) == entries
     for entry in entries:
         contents = entry.read_bytes()
-        entry.write_bytes(contents[:512] + bytes(len(contents) - 1024) + contents[-512:])
+        kept = len(contents) // 4
+        entry.write_bytes(contents[:kept] + bytes(len(contents) - 2 * kept) + contents[-kept:])
     damaged = {entry: entry.read_bytes() for entry in entries}
     assert compute(folder).keys() == entries.keys()
     assert all(entry.read_bytes() != contents for entry, contents in damaged.items())
@@ -60,6 +62,17 @@ def test_a_full_cache_is_only_read_and_a_damaged_one_is_mended(filled):
 def test_another_type_of_cpu_shares_no_entry(filled):
     folder, entries = filled
     assert len(compute(folder, script=ANOTHER_CPU + SCRIPT)) == 2 * len(entries)
+
+
+def test_a_new_process_traces_nothing_until_the_source_changes(tmp_path):
+    shutil.copytree(ROOT / "src" / "pydslash", tmp_path / "pydslash")
+    script = f"import sys; sys.path.insert(0, {str(tmp_path)!r})\n"
+    untraced = "from pydslash.kernels import device; device.record = lambda *_: 1 / 0\n"
+    compute(tmp_path / "cache", script=script + SCRIPT)
+    compute(tmp_path / "cache", script=script + untraced + SCRIPT)
+    algebra = tmp_path / "pydslash" / "layout" / "algebra.py"
+    algebra.write_text(algebra.read_text().replace("[norm2(numbers), ", "[norm2(numbers) * 2, "))
+    compute(tmp_path / "cache", script=script + SCRIPT.replace("12 *", "24 *"))
 
 
 def test_ranks_fill_an_empty_cache_together(tmp_path):

@@ -15,7 +15,8 @@ from tests.commands import output
 
 class Recording(Cpu):
     def compile(self, trace, key):
-        self.last = trace()
+        if (program := trace()).name == "stencil":
+            self.last = program
         return super().compile(trace, key)
 
 

@@ -20,6 +20,7 @@ from pydslash.kernels.cuda import Cuda
 from pydslash.kernels.cuda_source import Form
 from pydslash.kernels.cuda_tuning import shapes
 from pydslash.layout import algebra
+from pydslash.layout.time_slices import TimeSlices
 from pydslash.roofline.ceilings import _bandwidth, _peak
 from tests import cuda_shim
 from tests.cuda_shim.kernels import listed_accesses
@@ -62,7 +63,8 @@ def dslash(precision, count, dims=DIMS):
     dirac = ds.Wilson(ds.Gauge.unit(lattice), mass=0, precision=precision)
     psi = ds.Spinor.zeros(lattice, count, precision)
     out = dirac.dslash(psi)
-    return lambda: dirac.dslash(psi, out), list(lattice.device.kernels.values())[-1].entry.program
+    programs = (compiled.entry.program for compiled in lattice.device.kernels.values())
+    return lambda: dirac.dslash(psi, out), next(p for p in programs if p.name == "stencil")
 
 
 def use_every_kernel(device, monkeypatch):
@@ -80,6 +82,7 @@ def use_every_kernel(device, monkeypatch):
     algebra.keep_slices(psi.field, np.ones((12, 4)))
     ds.nucleon(ds.gamma(1) @ ds.gaussian_smear(prop, gauge, 1, 1))
     ds.wall_source(lattice)
+    TimeSlices(psi.field).put(0, TimeSlices(psi.field).get(1))
     next(ds.noise_sources(lattice, 1))
     ds.Wilson(gauge, mass=1).dslash(psi)
     smooth = ds.heatbath(ds.Gauge.unit(lattice), 9, seed=1)

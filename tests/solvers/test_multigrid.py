@@ -1,6 +1,8 @@
+import functools
 import pickle
 import sys
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -12,7 +14,9 @@ from pydslash.layout.field import Field
 from pydslash.layout.relayout import relayout
 from pydslash.solvers import choice
 from pydslash.solvers.gcr import GCR
+from pydslash.solvers.multigrid import cycle
 from pydslash.solvers.multigrid.shape import Shape
+from pydslash.solvers.multigrid.transfer import Transfer
 from tests import reference
 from tests.commands import mpirun, output
 from tests.gauge_files import nersc
@@ -62,10 +66,11 @@ def test_one_set_up_serves_other_masses_in_few_iterations(gauge, multigrid):
     assert krylov.iterations.min() > 8 * light.iterations.max()
 
 
-def test_the_coarse_grid_is_what_removes_the_low_modes(gauge, multigrid):
+def test_the_coarse_grid_is_what_removes_the_low_modes(gauge, multigrid, monkeypatch):
     dirac = ds.Wilson(gauge, kappa=LIGHT)
-    few = solved(dirac, solver=ds.Multigrid(dirac, vectors=4))
-    assert few.iterations.min() > 1.3 * solved(dirac, solver=multigrid).iterations.max()
+    whole = solved(dirac, solver=multigrid)
+    monkeypatch.setattr(cycle, "_coarse_solve", lambda levels, transfers, x, b: [x.zero])
+    assert solved(dirac, solver=multigrid).iterations.min() > 1.3 * whole.iterations.max()
 
 
 def test_the_adjoint_shares_the_set_up(gauge, multigrid):
@@ -140,7 +145,7 @@ def test_auto_moves_only_when_that_is_faster_and_fits(gauge, large_lattice):
         return ds.solve(ds.Wilson(gauge, kappa=kappa), source, **options).history[-1].split()[0]
 
     assert last(0.167, 24) == "multigrid"
-    assert last(0.167, 1) == last(0.14, 24) == last(0.167, 24, memory="64 MB") == "bicgstab"
+    assert last(0.167, 1) == last(0.14, 24) == last(0.167, 24, memory="54 MB") == "bicgstab"
 
 
 def test_a_stream_sets_up_once(gauge, large_lattice, monkeypatch):
@@ -173,7 +178,7 @@ def test_a_run_sets_up_once_for_a_configuration_at_its_lightest_mass(tmp_path, m
     assert made == [-0.4, -0.4]
 
 
-@pytest.mark.parametrize("memory", [75e6, 120e6])
+@pytest.mark.parametrize("memory", [45e6, 75e6])
 def test_it_keeps_to_its_budget(gauge, memory):
     def work():
         copy = ds.Gauge.from_array(ds.Lattice(gauge.lattice.dims), links)
@@ -199,6 +204,23 @@ def test_it_keeps_to_its_budget(gauge, memory):
 def test_bad_options_are_named(gauge, options, message):
     with pytest.raises(ds.DslashError, match=message):
         ds.Multigrid(ds.Wilson(gauge, kappa=LIGHT), **options)
+
+
+def test_a_large_last_level_is_inverted_only_within_the_budget():
+    dirac = ds.Wilson(rough((4, 4, 4, 16)), mass=0.3)
+    source = ds.Spinor.noise(dirac.lattice, 4)
+    work = functools.partial(ds.solve, dirac, source, solver="multigrid", memory=16e6)
+    work()
+    assert peak_bytes(work) < 16e6
+
+
+def test_a_set_up_survives_an_interrupt(gauge, multigrid, monkeypatch):
+    dirac = ds.Wilson(gauge, kappa=0.155)
+    solved(dirac, 4, multigrid)
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(Transfer, "fill", mock.Mock(side_effect=KeyboardInterrupt))
+        solved(dirac, 1, multigrid)
+    by_multigrid_alone(solved(dirac, 1, multigrid), 12)
 
 
 def test_a_set_up_refuses_other_links_and_actions(gauge, multigrid):

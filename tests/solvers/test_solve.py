@@ -24,7 +24,7 @@ def solved(dirac, b, tol=1e-10, links=LINKS, **options):
 
 
 @pytest.mark.parametrize("csw", [0, 1.2])
-@pytest.mark.parametrize("precision", ["half", "single", "double"])
+@pytest.mark.parametrize("precision", ["fixed", "half", "single", "double"])
 @pytest.mark.parametrize("solver", ["cg", "bicgstab"])
 def test_each_method_and_precision_converges_unaided(solver, precision, csw):
     solution = solved(operator(csw=csw), B, solver=solver, precision=precision)
@@ -111,7 +111,7 @@ def test_converged_columns_leave_the_batch(solver, monkeypatch):
 
 def test_nan_in_the_iteration_is_survived_and_reported(monkeypatch):
     def spoiled(self):
-        if self.r.precision == "half":
+        if self.r.precision == "fixed":
             self.x.traced.buffer.array[:] = np.nan
         return super(BiCGStab, self).iterate()
 

@@ -169,6 +169,14 @@ def test_kappa_is_another_way_to_give_the_mass():
     assert (dirac.mass, dirac.kappa) == pytest.approx((1, 0.1))
 
 
+def test_one_large_link_costs_16_bit_fields_no_accuracy_elsewhere():
+    dims = (4, 4, 4, 8)
+    links, psi = reference.random_links(dims).copy(), reference.random_spinors(dims, 12)
+    links[0, 0, 0, 0, 0] *= 100
+    _, dirac = operator("cpu", dims, links, precision="fixed")
+    assert error(applied(dirac, psi), reference.wilson(links, psi, 0.3)) < FIXED
+
+
 @pytest.mark.parametrize("precision", ["double", "half"])
 def test_links_outside_su3_are_not_compressed(precision, monkeypatch):
     monkeypatch.setattr(hop_links, "_CACHED_SITES", 0)

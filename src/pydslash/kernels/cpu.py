@@ -99,7 +99,7 @@ class Cpu(Device):
         def source() -> str:
             return llvm_source.emit(trace(), self.target)
 
-        name = naming.lasting_name((key, (*sorted(self.target.features),), *self.target[1:]))
+        name = naming.lasting_name((key, llvm.get_host_cpu_name(), self.features, *self.target[1:]))
         if name and (known := cache.read("traced", name)):
             symbol, sums = known.decode().split()
             return Compiled(source, int(sums), _load(symbol, source, self.features))

@@ -227,4 +227,5 @@ def _regrouped(dirac: Wilson, sources: Iterable[Spinor], size: int) -> Iterator[
                 yield batch
                 batch, filled = None, 0
     if batch:
-        yield batch[:filled]
+        batch = batch[:filled]  # which frees the wider one
+        yield batch

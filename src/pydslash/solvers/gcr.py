@@ -63,7 +63,7 @@ def _step(
     k: Value,
     length: int,
 ) -> None:
-    """Take in q_k. The state is each orthonormal e_i in terms of the q_j, and then <e_i, r>."""
+    """Take in q_k. The state is each orthonormal e_i in terms of the q_j, then <e_i, r>."""
 
     def of(j: Value | int) -> Item:
         return item._replace(block=blocks * j + item.block)
@@ -103,8 +103,8 @@ def _step(
 class GCR:
     """Finds the `x` with S x = `r`. `direction(z, q)` binds z = B r and q = S z.
 
-    `zs` has room for the `length` directions that it keeps, and `qs` for `r` and as many. An iteration
-    waits for the device once.
+    `zs` has room for the `length` directions that it keeps, and `qs` for `r` and as many.
+    An iteration waits for the device once.
     """
 
     first_squares: np.ndarray  # of the residuals at the start, known after one iteration

@@ -18,6 +18,7 @@ COMPRESSIONS = ("auto", 18, 12)
 
 # How far the third row may be from SU(3)'s for "auto" to drop it.
 _WORKING_PRECISION = {"double": 2e-15, "single": 5e-7, "half": 2e-5}
+_FIXED_NORM = 1 + 10 * NOT_SU3  # above that of any link that passes for SU(3)
 _FEW_COLUMNS = 2
 _CACHED_SITES = 10_000
 
@@ -106,6 +107,8 @@ def link_storage(links: Links, count: int, precision: str, compression: Compress
     """How to store the links for `count` columns."""
     on_cpu = links.lattice.device.name == "cpu"
     precision = Storage.on(links.lattice.device, precision, 9).precision
+    if precision == "fixed" and links.quality.defect > NOT_SU3:
+        precision = "single"  # no common scale would suit such links
     if precision == "fixed":  # rebuilding a row would cost a rounding, and more time than it saves
         return Storage(precision, 9, bounded=True)
     # Unpacking a link pays only if it comes from memory and serves few columns.
@@ -125,11 +128,6 @@ def _copy(item: Item, target: HopLinks, links: LinkView, offsets: Buffer) -> Non
     target.storage.store(target.buffer, target.record(item.site, leg), link[: target.storage.size])
 
 
-def _spectral_bound(links: Links) -> float:
-    quality = links.quality
-    return 1 + 10 * NOT_SU3 if quality.defect <= NOT_SU3 else 4.25 * quality.largest or 1.0
-
-
 def hop_links(links: Links, layout: Layout, storage: Storage) -> HopLinks:
     """Made once for each gauge field, geometry and storage, and shared by its operators."""
     geometry, device = layout.geometry, layout.lattice.device
@@ -141,7 +139,7 @@ def hop_links(links: Links, layout: Layout, storage: Storage) -> HopLinks:
             links.view(geometry),
             device.table(np.array(_leg_offsets(links)), Records("i64")),
         )
-        norm = _spectral_bound(links) if storage.precision == "fixed" else 1
+        norm = _FIXED_NORM if storage.precision == "fixed" else 1
         result = HopLinks(buffer, storage, device.tile, norm)
         layout._replace(sources=1, blocks=8).bind(_copy, geometry.sites(), result, *arguments).run()
         links.derived[key] = result

@@ -28,6 +28,7 @@ def interior_links(links: Links) -> Links:
             if t == last - 1:
                 interior.inside[3, local] = 0
         interior.fill_margin()
+        interior.quality = links.quality  # the new zeros are no defect
         links.derived[interior_links] = interior
     found: Links = links.derived[interior_links]
     return found

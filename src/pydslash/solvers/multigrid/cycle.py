@@ -12,7 +12,6 @@ from pydslash.layout.columns import Pass, Step
 from pydslash.layout.field import Field
 from pydslash.layout.geometry import EVEN, ODD
 from pydslash.solvers.gcr import GCR
-from pydslash.solvers.multigrid.direct import is_small
 from pydslash.solvers.multigrid.levels import CoarseLevel, Level, Steps
 from pydslash.solvers.multigrid.smoother import Smoother
 from pydslash.solvers.multigrid.transfer import Transfer
@@ -20,8 +19,7 @@ from pydslash.solvers.multigrid.transfer import Transfer
 DIRECTIONS = 8
 _FINE_DEGREE, _MIDDLE_DEGREE, _COARSEST_DEGREE = 10, 2, 8
 _MIDDLE_ITERATIONS, _COARSEST_ITERATIONS = 8, 64
-_COARSE_TOLERANCE = 0.15
-_OVERSHOOT = 1.25  # a correction that jumps at the aggregates' faces comes out too small
+_COARSE_TOLERANCE = 0.22
 
 
 def preconditioned(
@@ -45,10 +43,10 @@ def preconditioned(
         correction += transfers[0].prolongation(start, y, sign)
         left, smoothings = grid.field(smoother.work.layout.columns, ODD), []
         for own, guess in smoother.pieces(r, start):
-            terms = (1.0, own), (-_OVERSHOOT, guess)
-            first, last = smoother.steps(left, degree - 1, (_OVERSHOOT, guess))
+            terms = (1.0, own), (-level.overshoot, guess)
+            first, last = smoother.steps(left, degree - 1, (level.overshoot, guess))
             smoothings.append(
-                (level.relax(left, guess, smoother.even, _OVERSHOOT, *terms) + first, last)
+                (level.relax(left, guess, smoother.even, level.overshoot, *terms) + first, last)
             )
     else:
         smoothings = [smoother.steps(own, degree) for (own,) in smoother.pieces(r)]
@@ -69,7 +67,7 @@ def _coarse_solve(
 ) -> Steps:
     """x ~ M^-1 b on all sites of the first of these levels."""
     level = levels[0]
-    if not transfers and is_small(level.grid):
+    if level.direct:
         return level.solution(x, b)
     degree = _MIDDLE_DEGREE if transfers else _COARSEST_DEGREE
     solver = preconditioned(level, levels[1:], transfers, x.on(ODD), degree)

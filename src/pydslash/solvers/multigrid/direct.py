@@ -10,12 +10,6 @@ from pydslash.layout.geometry import EDGE_BITS
 from pydslash.solvers.multigrid.grids import Grid
 from pydslash.solvers.multigrid.matrices import Columns
 
-_LARGEST_ORDER = 1024
-
-
-def is_small(grid: Grid) -> bool:
-    return grid.lattice.ranks.size == 1 and grid.lattice.volume * grid.order <= _LARGEST_ORDER
-
 
 def _dense(blocks: np.ndarray, ends: np.ndarray) -> np.ndarray:
     """From each site's matrices `[site, row, term and column]`, which act on `ends[site, term]`."""

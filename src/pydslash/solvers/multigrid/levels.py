@@ -36,6 +36,7 @@ OneLeg = tuple[int, np.ndarray]  # and the stored sites on which it is needed
 class Level(ABC):
     grid: Grid
     gain: float  # about 1 / the centre of the even-odd system's spectrum
+    overshoot: float  # a coarse correction jumps at the aggregates' faces, and comes out too small
 
     @abstractmethod
     def hop(
@@ -94,7 +95,9 @@ class FineLevel(Level):
     def __init__(self, dirac: Wilson, columns: int = SOURCES) -> None:
         self.dirac, self.grid = dirac, Grid.finest(dirac.lattice, columns)
         # Short of the centre, or the smoother amplifies the far rim of a rough field's spectrum.
-        self.gain = 1 / (1 - 0.8 * spectrum_centre(dirac))
+        smoothness = min(max(25 * (dirac.gauge.plaquette() - 0.55), 0.0), 1.0)
+        self.gain = 1 / (1 - (0.65 + 0.25 * smoothness) * spectrum_centre(dirac))
+        self.overshoot = 1 + 0.25 * smoothness
 
     def hop(
         self, out: Field, source: Field, weight: float, *terms: Term, precise: bool = False
@@ -102,7 +105,7 @@ class FineLevel(Level):
         dirac = self.dirac
         inverse: Diagonal | None = dirac.diagonal(source, inverted=True)
         if isinstance(inverse, Uniform):
-            inverse, weight = None, weight * inverse.value
+            weight, inverse = weight * inverse.value, None
         finish = _affine, _written(out, terms), inverse, -weight / 2, terms
         return dirac.hopping.steps(
             source, out.parity, *finish, adjoint=dirac.adjoint, in_floats=precise
@@ -121,11 +124,17 @@ class FineLevel(Level):
 
 
 class CoarseLevel(Level):
-    """The operator with matrices `on_site` + `shift`, and `legs` for its eight hops."""
+    """The operator with matrices `on_site` + `shift`, and `legs` for its eight hops.
 
-    gain = 1.4
+    A `direct` one is solved by its `solution`.
+    """
 
-    def __init__(self, grid: Grid, on_site: Columns, legs: Columns, shift: float = 0.0) -> None:
+    gain, overshoot = 1.4, 1.2
+
+    def __init__(
+        self, grid: Grid, on_site: Columns, legs: Columns, shift: float = 0.0, direct: bool = False
+    ) -> None:
+        self.direct = direct
         self.grid, self._legs, self._reaches = grid, legs, dict[Any, Reach]()
         matrix = shifted(grid, grid.order, on_site, shift)
         inverted = inverse(grid, matrix)

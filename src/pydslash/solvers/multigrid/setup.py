@@ -79,8 +79,9 @@ class Multigrid:
     ) -> None:
         began, lattice = time.perf_counter(), check_operator(dirac).lattice
         self.gauge, self.action = dirac.gauge, dirac.action
-        self.shape = Shape.of(lattice.local_dims, lattice.grid, vectors, block, levels)
-        require(self.shape.building_bytes(), budget_bytes(lattice, memory), "multigrid's set-up")
+        shape = Shape.of(lattice.local_dims, lattice.grid, vectors, block, levels)
+        self.shape = shape.within(budget := budget_bytes(lattice, memory))
+        require(self.shape.building_bytes(), budget, "multigrid's set-up")
         self.transfers: list[Transfer] = []
         self._matrices: list[tuple[Columns, Columns]] = []
         self._mass, self._coarse = dirac.mass, list[CoarseLevel]()
@@ -103,8 +104,12 @@ class Multigrid:
             self.transfers.append(transfers[ODD])
             self._matrices.append(galerkin(level, transfers))
             del transfers
-            level = CoarseLevel(coarse, *self._matrices[-1])
+            level = self._level(len(self._coarse), 0.0)
             self._coarse.append(level)
+
+    def _level(self, index: int, shift: float) -> CoarseLevel:
+        direct = self.shape.direct and index == len(self.shape.extents) - 2
+        return CoarseLevel(self.transfers[index].coarse, *self._matrices[index], shift, direct)
 
     def check_serves(self, dirac: Wilson) -> None:
         if dirac.gauge is not self.gauge:
@@ -119,8 +124,7 @@ class Multigrid:
         """The coarse operators for `dirac`. P is orthonormal, so another mass only shifts them."""
         if dirac.mass != self._mass:
             shift, self._coarse, self._mass = dirac.mass - self.action.mass, [], np.nan
-            pairs = zip(self.transfers, self._matrices, strict=True)
-            self._coarse = [CoarseLevel(t.coarse, *matrices, shift) for t, matrices in pairs]
+            self._coarse = [self._level(index, shift) for index in range(len(self.transfers))]
             self._mass = dirac.mass
         return self._coarse
 
@@ -128,13 +132,11 @@ class Multigrid:
         """The first is rearranged if fields of another number of columns have another geometry."""
         fine, coarse = self.transfers[0].fine, self.transfers[0].coarse
         if fine.geometry is not grid.geometry:
-            vectors, unit = (
-                fine.field(self.shape.vectors, ODD),
-                shifted(coarse, self.shape.vectors, None, 1.0),
-            )
-            Pass(vectors.layout, self.transfers.pop(0).prolongation(vectors, unit))()
-            self.transfers.insert(0, Transfer(grid, coarse, ODD))
-            self.transfers[0].fill(vectors)
+            vectors, rearranged = fine.field(self.shape.vectors, ODD), Transfer(grid, coarse, ODD)
+            unit = shifted(coarse, self.shape.vectors, None, 1.0)
+            Pass(vectors.layout, self.transfers[0].prolongation(vectors, unit))()
+            rearranged.fill(vectors)
+            self.transfers[0] = rearranged
         return self.transfers
 
     def __reduce__(self) -> NoReturn:

@@ -16,6 +16,8 @@ _MOST_VECTORS = 64
 _MOST_LEVELS = 4
 _FINE_BLOCK, _COARSE_BLOCK = 4.0, 2.4
 _LEAST_SHRINKING = 4
+_LARGEST_INVERSE = 1024
+_INVERTING = 10  # finding the inverse takes so many times its own memory
 _WIDTHS = (24, 20, 16, 12, 8, SOURCES)
 _SINGLE, _FIXED = (Storage(precision, 12).records(1).bytes for precision in ("single", "fixed"))
 
@@ -47,6 +49,7 @@ class Shape(NamedTuple):
     extents: tuple[Extents, ...]
     ranks: Extents
     vectors: int
+    direct: bool = False  # whether the last level is inverted whole
 
     @classmethod
     def of(
@@ -77,6 +80,15 @@ class Shape(NamedTuple):
             raise InputError(f"vectors must be a multiple of {PART} up to {room}, not {vectors}")
         return cls(tuple(extents), ranks, vectors)
 
+    def within(self, budget: int) -> "Shape":
+        """With a direct last level, if that is small, on one rank, and has room."""
+        direct = self._replace(direct=True)
+        small = math.prod(self.ranks) == 1 and direct._inverse_bytes() <= 8 * _LARGEST_INVERSE**2
+        return direct if small and direct.least_bytes() <= budget else self
+
+    def _inverse_bytes(self) -> float:
+        return 8 * (2 * self.vectors * math.prod(self.extents[-1])) ** 2 if self.direct else 0
+
     def _coarse_sites(self) -> float:
         return float(sum(map(math.prod, self.extents[1:])))
 
@@ -91,7 +103,7 @@ class Shape(NamedTuple):
 
     def kept_bytes(self) -> float:
         """The transfers; and the coarse matrices, as found and as prepared for one mass."""
-        return self._transfer_bytes() + (9 + 10) * self._matrix_bytes()
+        return self._transfer_bytes() + (9 + 10) * self._matrix_bytes() + self._inverse_bytes()
 
     def building_bytes(self) -> float:
         """The most that the set-up needs while it is made: the other parity's transfer, and
@@ -110,7 +122,7 @@ class Shape(NamedTuple):
         return fine + coarse * 16 * self.vectors
 
     def solving_bytes(self, width: int = SOURCES) -> float:
-        return self.kept_bytes() + width * self.column_bytes()
+        return self.kept_bytes() + _INVERTING * self._inverse_bytes() + width * self.column_bytes()
 
     def least_bytes(self) -> float:
         """What making the set-up and solving with it need."""

@@ -1,12 +1,18 @@
-"""A propagator on the GPU, timed and checked against the CPU: python -m perf.gpu_propagator CASE"""
+"""One step of `make gpu-check`: python -m perf.gpu_steps device|rates|wilson|clover
+
+Commands are called as functions, since some versions of Typer need pydantic to read a command line.
+"""
 
 import argparse
 import sys
 import time
 
 import numpy as np
+import typer
 
 import pydslash as ds
+from pydslash.cli.doctor import doctor
+from pydslash.cli.roofline import roofline
 
 CASES = {
     "wilson": ({"kappa": 0.15}, "bicgstab"),
@@ -28,12 +34,8 @@ def measured(gauge, case, label):
     return prop.x.to_array(), *correlators
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__.partition(":")[0])
-    parser.add_argument("case", choices=CASES)
-    parser.add_argument("--dims", default="16,16,16,32")
-    parser.add_argument("--once", action="store_true", help="do not repeat it for the timing")
-    options = parser.parse_args()
+def propagator(options):
+    """On the GPU, timed, and checked against the CPU."""
     dims = [int(n) for n in options.dims.split(",")]
     gauge = ds.heatbath(ds.Gauge.unit(ds.Lattice(dims, "cuda")), 6.0, seed=1, sweeps=30)
     print(f"{options.dims} at beta 6.0, plaquette {gauge.plaquette():.4f}, {CASES[options.case]}")
@@ -50,6 +52,26 @@ def main():
         )
     )
     sys.exit(not all(error < AGREEMENT for error in errors))
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.partition(":")[0])
+    parser.add_argument("case", choices=["device", "rates", *CASES])
+    parser.add_argument("--dims", default="16,16,16,32")
+    parser.add_argument("--once", action="store_true", help="do not repeat a solve for its timing")
+    parser.add_argument("--precision", default="double,single,half")
+    parser.add_argument("--sources", default="1,12,16")
+    parser.add_argument("--seconds", type=float, default=0.2)
+    options = parser.parse_args()
+    if options.case == "rates":
+        roofline(options.dims, options.precision, options.sources, options.seconds, "cuda")
+    elif options.case in CASES:
+        propagator(options)
+    else:
+        try:
+            doctor()
+        except typer.Exit as ending:
+            sys.exit(ending.exit_code)
 
 
 if __name__ == "__main__":
