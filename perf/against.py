@@ -4,6 +4,7 @@ OTHER_SRC is the src folder of another version. Each figure comes from a new pro
 are in the cache. A CASE is one of:
 
     bench_wilson, or GAUGE_FILE,KAPPA,CSW   a default propagator, set-up included
+    again:bench_wilson                      the same, on the second time in a process
     set-up:COLUMNS:bench_light              one of so many columns, with multigrid's set-up in hand
     dslash:X,Y,Z,T:PRECISION:SOURCES        the hopping term; "half" stands in for a missing "fixed"
 """
@@ -28,6 +29,8 @@ def measure(case):
         dims, precision, sources = rest.split(":")
         precision = precision if precision in PRECISIONS else "half"
         return 1 / rate(operator_call(tuple(map(int, dims.split(","))), precision, int(sources)))
+    if kind == "again":
+        return [measure(rest) for _ in range(2)][1]
     columns, _, name = rest.partition(":") if kind == "set-up" else (None, "", case)
     given = named_case(name)
     dirac = ds.Wilson(ds.load_gauge(given["gauge"]), float(given["kappa"]), csw=float(given["csw"]))

@@ -28,7 +28,7 @@ def main():
         """Seconds, those of a multigrid set-up among them, and iterations."""
         dirac, setup = ds.Wilson(gauge, kappa, csw=options.csw), 0
         if solver == "multigrid":
-            solver = ds.Multigrid(dirac, memory=options.memory)
+            solver = ds.Multigrid(dirac, memory=options.memory, columns=12)
             setup = solver.seconds
         prop = ds.propagator(dirac, solver=solver, memory=options.memory)
         return setup + prop.seconds, setup, prop.iterations.max()

@@ -16,7 +16,7 @@ from pydslash.solvers.watch import OUTPACED, Watch
 from pydslash.wilson.action import Action
 from pydslash.wilson.operator import Wilson
 
-_SETUP = 800
+_SETUP = 950
 _DECADE = 12  # to gain a factor of ten on one column
 _PREPARING, _LAUNCHING = 3e7, 3e5  # Python's share of those two, times the sites of a rank
 _GPU_SPEED = 30
@@ -108,7 +108,8 @@ class Race:
         self.iterations.append(done := int(watch.iterations.max()))
         self.decades.append(left)
         running = watch.open & (left > 0)
-        if done < _FIRST_LOOK or not running.any():
+        # Few columns are cheap to watch for longer, and their progress is more erratic.
+        if done * min(len(running), SOURCES) < _FIRST_LOOK * SOURCES or not running.any():
             return
         earlier = int(np.searchsorted(self.iterations, done / 2))
         gained = (self.decades[earlier] - left)[running].mean()
