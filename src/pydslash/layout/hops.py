@@ -20,11 +20,11 @@ import numpy as np
 from pydslash.kernels.buffer import DTYPES, Buffer, Records
 from pydslash.kernels.complex import Vector, parts, rows
 from pydslash.kernels.device import Domain, Launch
-from pydslash.kernels.trace import Item, Value, argument, select
+from pydslash.kernels.trace import Item, Value, argument
 from pydslash.layout.algebra import occupied_slices
 from pydslash.layout.field import Field, View
 from pydslash.layout.links import Links
-from pydslash.layout.relayout import complex_buffer, load_complex
+from pydslash.layout.relayout import Span, complex_buffer, load_complex
 from pydslash.layout.storage import Storage
 from pydslash.parallel.exchange import Exchange, Message
 from pydslash.parallel.grid import neighbour
@@ -59,21 +59,11 @@ def _enter_slab(item: Item, slab: Vectors, field: View, places: Buffer, first: V
     slab.store(item, vector)
 
 
-def _leave_slab(
-    item: Item,
-    field: View,
-    slab: Vectors,
-    sites: Buffer,
-    lexical: Buffer,
-    span: tuple[Value, Value],
-) -> None:
-    item, (first, volume) = item._replace(site=sites.load(item.site).to("i64")), span
-    site = lexical.load(item.site) - first
-    inside = (site > -1) & (site < volume)  # a stored site's other lanes may lie on other slices
-    site, column = select(inside, site, 0), field.column(item)
-    new = [number for spin in range(4) for number in slab.gather(site, 4 * column + spin)]
-    old = field.load(item)
-    field.store(item, [a.where(inside, b.to("f64")) for a, b in zip(new, old, strict=True)])
+def _leave_slab(item: Item, field: View, slab: Vectors, span: Span) -> None:
+    def spinor(site: Value, column: Value) -> Vector:
+        return [number for spin in range(4) for number in slab.gather(site, 4 * column + spin)]
+
+    span.fill(item, field, spinor)
 
 
 def _weigh_links(
@@ -203,8 +193,8 @@ class _Slab:
             if self.halos:
                 self._fill_halos(step % 2)
             self.hops[step % 2].run()
-        sites, span = range(stored_sites.array.size), (self.first, argument(self.volume))
-        out.layout.bind(_leave_slab, sites, out, result, stored_sites, geometry.lexical, span).run()
+        span = Span(stored_sites, geometry.lexical, self.first, argument(self.volume))
+        out.layout.bind(_leave_slab, range(stored_sites.array.size), out, result, span).run()
 
 
 def _face(leg: int) -> tuple[slice | int, ...]:

@@ -1,11 +1,12 @@
 """Moving columns between layouts and precisions, and to and from the arrays that users see."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
 from pydslash.kernels.buffer import Array, Buffer, Records
-from pydslash.kernels.complex import Complex, from_parts, parts
+from pydslash.kernels.complex import Complex, Vector, from_parts, parts
 from pydslash.kernels.trace import Item, Value, argument, select
 from pydslash.layout.columns import PerColumn, numbers_of
 from pydslash.layout.field import Field, View
@@ -88,6 +89,24 @@ class Lexical(NamedTuple):
 
     def record(self, item: Item, field: View) -> Value:
         return field.column(item) * self.volume + self.lexical.load(item.site)
+
+
+class Span(NamedTuple):
+    """Inside a kernel, `volume` sites from the lexical number `first`, and their stored `sites`."""
+
+    sites: Buffer
+    lexical: Buffer
+    first: Value
+    volume: Value
+
+    def fill(self, item: Item, field: View, numbers_at: Callable[[Value, Value], Vector]) -> None:
+        """Store `numbers_at(site in the span, column)` at the item's entry of `sites`."""
+        item = item._replace(site=self.sites.load(item.site).to("i64"))
+        site = self.lexical.load(item.site) - self.first
+        inside = (site > -1) & (site < self.volume)  # a stored site's other lanes may lie outside
+        new = numbers_at(select(inside, site, 0), field.column(item))
+        pairs = zip(new, field.load(item), strict=True)
+        field.store(item, [a.to("f64").where(inside, b.to("f64")) for a, b in pairs])
 
 
 def _from_array(item: Item, field: View, array: Lexical) -> None:

@@ -8,9 +8,9 @@ import numpy as np
 from pydslash.kernels.buffer import Buffer, Records
 from pydslash.kernels.complex import parts
 from pydslash.kernels.device import Domain
-from pydslash.kernels.trace import Item, Value, argument, select
+from pydslash.kernels.trace import Item, Value, argument
 from pydslash.layout.field import Field, View
-from pydslash.layout.relayout import complex_buffer, load_complex
+from pydslash.layout.relayout import Span, complex_buffer, load_complex
 
 
 def _entries(site: Value, column: Value) -> list[Value]:
@@ -19,23 +19,8 @@ def _entries(site: Value, column: Value) -> list[Value]:
     return [first + (36 * spin + 3 * colour) for spin in range(4) for colour in range(3)]
 
 
-def _from_slice(
-    item: Item,
-    field: View,
-    values: Buffer,
-    sites: Buffer,
-    lexical: Buffer,
-    span: tuple[Value, Value],
-) -> None:
-    item, (first, volume) = item._replace(site=sites.load(item.site).to("i64")), span
-    site = lexical.load(item.site) - first
-    inside = (site > -1) & (site < volume)  # a stored site's other lanes may lie on other slices
-    new = [
-        load_complex(values, at)[0] for at in _entries(select(inside, site, 0), field.column(item))
-    ]
-    field.store(
-        item, [a.to("f64").where(inside, b) for a, b in zip(new, field.load(item), strict=True)]
-    )
+def _from_slice(item: Item, field: View, values: Buffer, span: Span) -> None:
+    span.fill(item, field, lambda *at: [load_complex(values, i)[0] for i in _entries(*at)])
 
 
 def _to_slice(item: Item, values: Buffer, field: View, places: Buffer, first: Value) -> None:
@@ -57,8 +42,8 @@ class TimeSlices:
         device, layout = self.lattice.device, self.field.layout
         sites = np.flatnonzero((self.times == t).any(axis=1))
         tables = device.table(sites, Records("i32")), layout.geometry.lexical
-        span = argument(t * self.volume), argument(self.volume)
-        arguments = self.field, complex_buffer(device.upload(values), 1), *tables, span
+        span = Span(*tables, argument(t * self.volume), argument(self.volume))
+        arguments = self.field, complex_buffer(device.upload(values), 1), span
         layout.bind(_from_slice, range(len(sites)), *arguments).run()
 
     def get(self, t: int) -> np.ndarray:
