@@ -159,7 +159,7 @@ def test_a_warps_requests_touch_few_cache_lines(shim, precision, count):
 
 @pytest.mark.parametrize("count", [1, 12])
 def test_16_bit_fields_come_in_whole_vector_loads(shim, nvrtc, tmp_path, count):
-    found = instructions(dslash("half", count)[1], Form(1, 256), tmp_path)
+    found = instructions(dslash("half", count)[1], Form(1, 512), tmp_path)
     loads = {name: n for name, n in found.items() if name.startswith("LDG")}
     # Three and a scale for each neighbour, two for the table, and the links.
     links = 1 if count == 1 else 4

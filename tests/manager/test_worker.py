@@ -83,7 +83,7 @@ def test_tasks_keep_the_users_settings_but_not_the_launchers():
 @pytest.mark.skipif(sys.platform != "linux", reason="peaks are read from /proc")
 @pytest.mark.parametrize("case", ["point", "48 noise columns"])
 def test_demand_is_above_the_measured_peak_by_a_quarter_at_most(case, tmp_path):
-    files = make_ensemble(tmp_path / "ensemble", 1, (8, 8, 8, 24)) / "*"
+    files = make_ensemble(tmp_path / "ensemble", 1, (12, 12, 12, 16)) / "*"
     run_file = write_run(tmp_path / "run.toml", [files], *CASES[case])
     demand, peak = asyncio.run(demand_and_peak(run_file))
     assert peak <= demand <= 1.25 * peak

@@ -79,6 +79,7 @@ class Hopping:
             halos=(None,) * 8,
             slots=None,
             spins_apart=self.lattice.device.few_registers,
+            colours_together=self.lattice.device.tile > 1,
         )
 
     def one_leg(

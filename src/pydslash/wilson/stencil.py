@@ -21,7 +21,7 @@ from operator import add, xor
 from typing import Any, NamedTuple
 
 from pydslash.kernels.buffer import Buffer
-from pydslash.kernels.complex import Complex, Vector, from_parts, parts
+from pydslash.kernels.complex import Complex, Vector, from_parts, parts, rows
 from pydslash.kernels.trace import Item, Value, when
 from pydslash.layout import fixed
 from pydslash.layout.field import View
@@ -112,17 +112,19 @@ class Legs(NamedTuple):
     halos: tuple[Halo | None, ...]
     slots: Buffer | None
     spins_apart: bool  # whether to finish one upper spin before starting the other
+    colours_together: bool  # whether to project a whole neighbour at once, as it is loaded
 
     def half_spinor(
-        self, item: Item, entry: Value, leg: int, spins: Sequence[int], colour: int
+        self, item: Item, entry: Value, leg: int, spins: Sequence[int], colours: Sequence[int]
     ) -> Vector:
         """Some of the projected neighbour, wherever it lives, with its boundary phase."""
-        neighbours, indices = self.neighbours, [3 * spin + colour for spin in spins]
+        neighbours, pairs = self.neighbours, [(spin, j) for j in colours for spin in spins]
+        indices = [3 * spin + colour for spin, colour in pairs]
 
         def received(halo: Halo, record: Value) -> Vector:
             return neighbours.numbers(halo.storage.load(halo.buffer, record, indices))
 
-        inside = [neighbours.project(item, entry, leg, spin, colour) for spin in spins]
+        inside = [neighbours.project(item, entry, leg, *pair) for pair in pairs]
         return self._across(item, entry, leg, inside, received, Phase.times)
 
     def scale(self, item: Item, entry: Value, leg: int) -> Complex:
@@ -238,8 +240,9 @@ class _Hop:
         site, links = self.item.site, self.legs.links
         entry = self.neighbours.entry(site, leg)
         unpacked = self.unpacked.get(leg) or self.unpack(leg)
-        for j in range(3):
-            half = self.legs.half_spinor(self.item, entry, leg, spins, j)
+        groups = [(0, 1, 2)] if self.legs.colours_together else [(0,), (1,), (2,)]
+        fetched = (self.legs.half_spinor(self.item, entry, leg, spins, each) for each in groups)
+        for j, half in enumerate(half for part in fetched for half in rows(part, len(spins))):
             if self.shares:
                 half = [(number * self.shares[leg]).map(Value.settled) for number in half]
             for i in range(3):
