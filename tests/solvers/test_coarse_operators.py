@@ -27,7 +27,7 @@ def shape_of(grid, columns=4):
 
 def field_of(grid, values, parity=None):
     field = from_array(grid.field(len(values), None, "single"), values.astype("c8"))
-    return field if parity is None else relayout(grid.field(len(values), parity), field)
+    return field if parity is None else relayout(grid.field(len(values), parity, "single"), field)
 
 
 def values_of(grid, field):
@@ -83,8 +83,8 @@ def textbook(values, mass=MASS):
 
 def test_the_aggregates_are_orthonormal_and_span_the_vectors(steps):
     for step in steps:
-        assert error(step.restricted(step.prolonged(step.u)), step.u) < HALF
-        assert error(step.prolonged(values_of(step.coarse, step.columns)), step.vectors) < HALF
+        assert error(step.restricted(step.prolonged(step.u)), step.u) < 1e-5
+        assert error(step.prolonged(values_of(step.coarse, step.columns)), step.vectors) < 1e-5
         fine = gaussian(shape_of(step.fine), 6)
         assert error(dots(step.u, step.restricted(fine)), dots(step.prolonged(step.u), fine)) < 1e-4
 
