@@ -57,8 +57,8 @@ def plan_batches(
     count: int,
     budget: int,
     held: int,
-    copies: int = 0,
-    options: Options | None = None,
+    copies: int,
+    options: Options,
 ) -> Plan:
     """The batch for `count` columns, while `held` whole columns stay in memory throughout.
 
@@ -66,13 +66,13 @@ def plan_batches(
     of the columns. Room is left for multigrid if that is asked for, if the user holds a set-up, or
     if "auto" can have it with a batch of four.
     """
-    choice, precision = (options.choice, options.precision) if options else (None, "auto")
+    choice, precision = options.choice, options.precision
     column = SPINOR_BYTES * dirac.lattice.local_volume
     fixed, prepared = shared_bytes(dirac) + held * column, prepared_bytes(dirac, "fixed")
-    kept = choice.kept_bytes() if choice and choice.given else 0
-    insists = bool(choice and choice.solver == "multigrid")
-    hopes = bool(choice and choice.solver == "auto" and choice.may_move and precision == "auto")
-    multigrid = choice.needed_bytes(dirac) if choice and (insists or hopes) else 0
+    kept = choice.kept_bytes() if choice.given else 0
+    insists = choice.solver == "multigrid"
+    hopes = choice.solver == "auto" and choice.may_move and precision == "auto"
+    multigrid = choice.needed_bytes(dirac) if insists or hopes else 0
 
     def plan(batch: int) -> Plan:
         apart = 2 * (not in_blocks(dirac, count, batch))
